@@ -8,7 +8,7 @@ VLLM := .venv-vllm
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-vllm lint benchmark proto lock
+.PHONY: demo test test-slow test-faults test-deploy test-vllm lint benchmark proto lock
 
 demo: .venv/installed
 	@$(BIN)/paceline init runs/demo > /dev/null
@@ -19,6 +19,12 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
+
+test-faults: .venv/installed-dev
+	$(BIN)/pytest -m faults -s
+
+test-deploy: .venv/installed-dev
+	$(BIN)/pytest -m deploy tests/deploy
 
 test-vllm: $(VLLM)/installed
 	$(VLLM)/bin/pytest -m vllm tests/rollout tests/system

@@ -36,7 +36,9 @@ class Chat:
 
     def __init__(self, config: RunConfig) -> None:
         with _reading(f"the model {config.model}"):
-            model = AutoConfig.from_pretrained(config.model, revision=config.revision, trust_remote_code=False)
+            model = AutoConfig.from_pretrained(
+                config.model, revision=config.revision, trust_remote_code=config.trust_remote_code
+            )
             text_model = model.get_text_config()
             ends = [getattr(part, "eos_token_id", None) for part in (model, text_model)] + [_generation_ends(config)]
         self.context_length: int | None = getattr(text_model, "max_position_embeddings", None)
@@ -148,7 +150,7 @@ class Chat:
 def _load_tokenizer(config: RunConfig, model_vocabulary: int | None) -> Any:
     name, revision = (config.tokenizer, None) if config.tokenizer else (config.model, config.revision)
     with _reading(f"the tokenizer of {name}"):
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=config.trust_remote_code)
     # Where the files are missing, transformers makes a tokenizer of special tokens alone.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
         raise PacelineError(f"{name} has no tokenizer files; set `tokenizer` to a folder or hub name that has them")
@@ -176,7 +178,7 @@ def _reading(what: str) -> Iterator[None]:
     except Exception as error:  # transformers, tokenizers and the hub each raise kinds of their own
         cause = summary(error).splitlines()[0]
         if "trust_remote_code" in str(error):
-            cause = "it needs code from its own repository, which Paceline never runs"
+            cause = "it needs code from its own repository, which runs only with trust_remote_code=true"
         raise PacelineError(f"cannot load {what}: {cause}") from None
 
 

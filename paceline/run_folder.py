@@ -21,6 +21,7 @@ _MAY_CHANGE = (
     "steps",
     "max_lag",
     "dtype",
+    "trust_remote_code",
     "checkpoint",
     "eval",
     "data.eval",

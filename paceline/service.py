@@ -36,6 +36,11 @@ class Listen:
     grpc_port: int = 0
     http_port: int = 0
 
+    @property
+    def reachable_host(self) -> str:
+        """What peers are told to call. For a service on every interface, the address of this machine's name."""
+        return socket.gethostbyname(socket.gethostname()) if self.host == "0.0.0.0" else self.host
+
 
 async def _check_token(authorization: Annotated[str | None, Header()] = None) -> None:
     if not rpc.authorized(authorization):
@@ -88,11 +93,12 @@ class Service:
         try:
             if not ipaddress.ip_address(socket.gethostbyname(host)).is_loopback and not rpc.credentials():
                 raise PacelineError(f"listening on {host} needs a shared secret in {rpc.TOKEN_VARIABLE}")
+            known_as = self.listen.reachable_host
             listener = socket.create_server((host, self.listen.http_port))
             grpc_port = self.grpc.add_insecure_port(f"{host}:{self.listen.grpc_port}")
         except (OSError, RuntimeError) as error:
             raise PacelineError(f"the {self.name} service cannot listen on {host}: {error}") from None
-        self.grpc_address, self.http_address = f"{host}:{grpc_port}", f"{host}:{listener.getsockname()[1]}"
+        self.grpc_address, self.http_address = f"{known_as}:{grpc_port}", f"{known_as}:{listener.getsockname()[1]}"
         await self.set_ready(False)
         await self.grpc.start()
         http = _Http(uvicorn.Config(self.http, log_level="warning", lifespan="off", timeout_graceful_shutdown=2))

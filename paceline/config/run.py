@@ -104,6 +104,8 @@ class RunConfig(Section):
     """A hub name or folder, when the tokenizer is not the model's own."""
     chat_template: str | None = None
     """A Jinja file to use instead of the tokenizer's template."""
+    trust_remote_code: bool = False
+    """Run the Python files that come with the model or tokenizer, with all of your rights."""
     dtype: Literal["float32", "bfloat16"] | None = None
     """By default bfloat16, with fp32 master weights, on a GPU, and float32 on CPU."""
     output_dir: Path

@@ -30,9 +30,11 @@ class Shape:
         from transformers import AutoConfig, AutoModelForCausalLM
 
         try:
-            whole = AutoConfig.from_pretrained(config.model, revision=config.revision, trust_remote_code=False)
+            whole = AutoConfig.from_pretrained(
+                config.model, revision=config.revision, trust_remote_code=config.trust_remote_code
+            )
             with torch.device("meta"):
-                model = AutoModelForCausalLM.from_config(whole)
+                model = AutoModelForCausalLM.from_config(whole, trust_remote_code=config.trust_remote_code)
         except (OSError, ValueError) as error:
             raise PacelineError(f"cannot load the model {config.model}: {first_line(error)}") from None
         text = whole.get_text_config()

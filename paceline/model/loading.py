@@ -14,12 +14,12 @@ def dtype_for(config: RunConfig, device: torch.device) -> torch.dtype:
     return dtype
 
 
-def load_model(name: str, revision: str | None, dtype: torch.dtype) -> PreTrainedModel:
+def load_model(name: str, revision: str | None, dtype: torch.dtype, own_code: bool = False) -> PreTrainedModel:
     """The model on the host, with dropout off."""
     loaded: Any
     try:
         loaded = AutoModelForCausalLM.from_pretrained(
-            name, revision=revision, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            name, revision=revision, dtype=dtype, trust_remote_code=own_code, output_loading_info=True
         )
     except Exception as error:  # each file format, and the hub, has exceptions of its own
         raise PacelineError(f"cannot load the model {name}: {first_line(error)}") from error

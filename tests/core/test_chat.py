@@ -165,7 +165,11 @@ def test_a_folder_without_a_tokenizer_is_refused_unless_one_is_named(tmp_path, k
         ("generation_config.json", "{", "cannot load the model"),
         ("tokenizer.json", "{}", "cannot load the tokenizer"),
         ("config.json", '{"model_type": "llama", "vocab_size": 9}', "has 256 tokens, but .* has 9"),
-        ("config.json", '{"model_type": "own", "auto_map": {"AutoConfig": "own.Own"}}', "code .* never runs"),
+        (
+            "config.json",
+            '{"model_type": "own", "auto_map": {"AutoConfig": "own.Own"}}',
+            "code .* trust_remote_code=true",
+        ),
     ],
 )
 def test_an_unusable_model_is_one_clear_error(make, tmp_path, file, content, message):

@@ -15,7 +15,7 @@ async def serve(job: Job) -> None:
     async with open_session(job, torch.device("cpu"), trains=False) as session:
         dtype = dtype_for(config, torch.device(config.rollout.device or "cpu"))
         buffer = await asyncio.to_thread(
-            lambda: Buffer.of(saved_tensors(load_model(config.model, config.revision, dtype)))
+            lambda: Buffer.of(saved_tensors(load_model(config.model, config.revision, dtype, config.trust_remote_code)))
         )
         await session.coordinator.publish(0, Weights(buffer))
         await session.coordinator.finish_evaluations()

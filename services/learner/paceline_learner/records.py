@@ -1,40 +1,18 @@
 """Writes what happened: `metrics.jsonl`, `eval.jsonl`, `episodes/` and Prometheus."""
 
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from prometheus_client import Counter, Gauge
-
 from paceline.config import RunConfig
 from paceline.logs import STEP, log
 from paceline.proto.trajectory_pb2 import Group
 from paceline.run_folder import RunFolder, read_rows, replacing, to_line
-from paceline_learner import metrics
-from paceline_learner.advantages import advantages, rewards
+from paceline_learner import gauges, metrics
 from paceline_learner.diagnosis import first_failure
 from paceline_learner.trackers import Trackers
-
-_GAUGES = {
-    "step": Gauge("paceline_learner_step", "The last finished step"),
-    "reward/mean": Gauge("paceline_learner_reward", "The last step's mean reward"),
-    "reward/failed_share": Gauge("paceline_learner_ungraded_ratio", "The share of its answers with no reward"),
-    "groups/flat_share": Gauge("paceline_learner_flat_groups_ratio", "The share of its groups with equal rewards"),
-    "length/mean": Gauge("paceline_learner_answer_tokens", "Its mean answer length"),
-    "policy/entropy": Gauge("paceline_learner_entropy", "Its mean entropy a token, in nats"),
-    "sampler/gap": Gauge("paceline_learner_sampler_gap", "Its mean distance from the sampler's log-probs"),
-    "sampler/lag": Gauge("paceline_learner_lag_steps", "Its groups' mean lag"),
-    "optimizer/grad_norm": Gauge("paceline_learner_gradient_norm", "Its gradient's norm before clipping"),
-}
-_COUNTERS = {
-    "tokens/generated": Counter("paceline_learner_generated_tokens", "Sampled tokens received"),
-    "tokens/computed": Counter("paceline_learner_computed_tokens", "Tokens put through the model"),
-    "optimizer/skipped": Counter("paceline_learner_skipped_updates", "Updates skipped as not finite"),
-    "time/wait_s": Counter("paceline_learner_wait_seconds", "Time spent waiting for groups"),
-    "time/update_s": Counter("paceline_learner_update_seconds", "Time spent updating"),
-}
+from paceline_learner.transcripts import transcript
 
 
 class Records:
@@ -58,10 +36,7 @@ class Records:
         self.last_step = row["step"]
         self._trackers.log(self.last_step, row)
         log.log(STEP, to_line(row).strip())
-        for name, gauge in _GAUGES.items():
-            gauge.set(row[name])
-        for name, counter in _COUNTERS.items():
-            counter.inc(row[name])
+        gauges.show(row)
 
     def evaluation(self, name: str, step: int, groups: Sequence[Group]) -> None:
         self._episodes(self._folder.episodes_of(step, name), groups)
@@ -80,32 +55,7 @@ class Records:
         """A row for each of an evenly spread share of the groups."""
         count = math.ceil(len(groups) * self._config.records.episodes)
         if kept := [groups[index * len(groups) // count] for index in range(count)]:
-            path.write_text("".join(to_line(self._describe(group)) for group in kept))
-
-    def _describe(self, group: Group) -> dict[str, Any]:
-        slot, values = group.slot, rewards(group)
-        worth = advantages(values, self._config.algorithm)
-        return {
-            "step": slot.step,
-            "slot": slot.index,
-            "row": slot.row,
-            "source": slot.task.source,
-            "prompt": json.loads(slot.task.prompt_json),
-            "ground_truth": json.loads(slot.task.ground_truth_json),
-            "episodes": [
-                {
-                    "text": episode.text,
-                    "tokens": len(episode.token_ids),
-                    "cut_off": episode.cut_off,
-                    "reward": None if math.isnan(value) else value,
-                    "parts": dict(episode.score.parts),
-                    "failure": episode.score.failure,
-                    "advantage": advantage,
-                    "versions": [episode.turns[0].versions[0], episode.turns[-1].versions[-1]],
-                }
-                for episode, value, advantage in zip(group.episodes, values, worth, strict=True)
-            ],
-        }
+            path.write_text("".join(to_line(transcript(group, self._config)) for group in kept))
 
 
 def _append(path: Path, row: dict[str, Any]) -> None:

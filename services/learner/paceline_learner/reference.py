@@ -20,7 +20,8 @@ class Reference:
     def __init__(self, config: RunConfig, policy: Policy, device: torch.device) -> None:
         algorithm = config.algorithm
         name, revision = (algorithm.reference, None) if algorithm.reference else (config.model, config.revision)
-        self.policy = Policy(load_model(name, revision, policy.model.dtype), config.sampling.temperature)
+        model = load_model(name, revision, policy.model.dtype, config.trust_remote_code)
+        self.policy = Policy(model, config.sampling.temperature)
         self.parameters = dict(self.policy.model.requires_grad_(False).named_parameters())
         self._device, self._home = device, torch.device("cpu") if algorithm.reference_offload else device
 

@@ -46,7 +46,7 @@ async def open_session(job: Job, device: torch.device, trains: bool = True) -> A
         with contextlib.closing(Records(config, folder, state.step)) as records:
             schedule = Schedule(config, data, state.step if trains else config.steps)
             coordinator = Coordinator(
-                config, redis, schedule, Publisher(redis, incarnation, job.listen.host, device), records
+                config, redis, schedule, Publisher(redis, incarnation, job.listen.reachable_host, device), records
             )
             service.http.include_router(coordinator.control.router(coordinator.status))
             background = tasks.create_task(coordinator.run())

@@ -36,7 +36,7 @@ class Trainer:
         self._budget = config.learner.token_budget or DEFAULT_TOKEN_BUDGET[ranks.device.type]
         settings = zero.settings(config, dtype)
         with zero.sharded_loading(settings):
-            self.model = load_model(config.model, config.revision, dtype)
+            self.model = load_model(config.model, config.revision, dtype, config.trust_remote_code)
         self.adapters: Adapters | None = None
         if config.lora:
             from paceline_learner import lora  # peft takes a second to import

@@ -1,6 +1,7 @@
 """Fills one slot: samples its group, and has it scored."""
 
 from paceline.chat import Chat
+from paceline.config import RunConfig
 from paceline.proto.reward_pb2 import Answer, ScoreRequest
 from paceline.proto.trajectory_pb2 import Episode, Slot, Turn
 from paceline.reward_client import RewardClient
@@ -8,7 +9,7 @@ from paceline.seeds import derive
 from paceline_rollout.engines import Engine
 
 
-async def run_group(slot: Slot, engine: Engine, chat: Chat, reward: RewardClient, steps: int) -> list[Episode]:
+async def run_group(slot: Slot, engine: Engine, chat: Chat, reward: RewardClient, config: RunConfig) -> list[Episode]:
     """The sampled ids go to the learner as they are. Text is decoded only for the verifier and for people."""
     seeds = [derive(slot.seed, member) for member in range(slot.size)]
     completions = await engine.sample(slot.prompt_ids, seeds, slot.sampling)
@@ -22,7 +23,7 @@ async def run_group(slot: Slot, engine: Engine, chat: Chat, reward: RewardClient
             in_reasoning=chat.opens_reasoning(slot.prompt_ids),
             max_tokens=slot.sampling.max_tokens,
             step=slot.step,
-            steps=steps,
+            steps=config.steps,
         )
     )
     return [

@@ -38,7 +38,7 @@ async def serve(config: RunConfig, listen: Listen, reward_addresses: Sequence[st
     """Runs until SIGTERM or SIGINT."""
     device = torch.device(config.rollout.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     service = Service("rollout", listen)
-    receiver = Receiver(listen.host, device)
+    receiver = Receiver(listen.reachable_host, device)
     rollout_pb2_grpc.add_RolloutServicer_to_server(receiver, service.grpc)
     async with service.running(), streams.connect(config) as redis, RewardClient(reward_addresses) as reward:
         try:
@@ -52,7 +52,7 @@ async def serve(config: RunConfig, listen: Listen, reward_addresses: Sequence[st
                     rollout_pb2.Replica(name=name, address=service.grpc_address, gpu=gpu_id(device)),
                     redis,
                     receiver,
-                    functools.partial(run_group, engine=engine, chat=chat, reward=reward, steps=config.steps),
+                    functools.partial(run_group, engine=engine, chat=chat, reward=reward, config=config),
                     config.rollout.max_episodes or engine.max_episodes,
                 )
                 running = asyncio.create_task(replica.run())

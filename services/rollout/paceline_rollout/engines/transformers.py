@@ -53,8 +53,8 @@ class TransformersEngine:
     def __init__(self, config: RunConfig, chat: Chat, device: torch.device) -> None:
         self.outputs = 0
         self._chat, self._version = chat, 0
-        self._model = load_model(config.model, config.revision, dtype_for(config, device)).requires_grad_(False)
-        self._model.to(device)
+        self._model = load_model(config.model, config.revision, dtype_for(config, device), config.trust_remote_code)
+        self._model.requires_grad_(False).to(device)
         self._decoder: Decoder = (TreeDecoder if enable_trees(self._model, device) else PlainDecoder)(self._model)
         self._branches: list[_Branch] = []
         self._waiting: list[_Request] = []

@@ -52,6 +52,7 @@ def engine_arguments(config: RunConfig, chat: Chat, device: torch.device) -> dic
         "revision": config.revision,
         "tokenizer": config.tokenizer,
         "tokenizer_revision": "main" if config.tokenizer else config.revision,
+        "trust_remote_code": config.trust_remote_code,
         "dtype": str(dtype_for(config, device)).removeprefix("torch."),
         "max_model_len": min(context, chat.context_length or context),
         "tensor_parallel_size": config.rollout.tensor_parallel or 1,
