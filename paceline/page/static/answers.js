@@ -71,7 +71,8 @@ function answer(episode) {
   const advantage = set.value ? null : episode.advantage;
   const [first, last] = episode.versions;
   const parts = Object.entries(episode.parts).sort().map(([name, value]) => `${name} ${number(value)}`);
-  const facts = [`${number(episode.tokens)} tokens`, first === last ? `version ${first}` : `versions ${first}–${last}`];
+  const facts = [`${number(episode.tokens)} tokens`];
+  if (first != null) facts.push(first === last ? `version ${first}` : `versions ${first}–${last}`);
   return element(
     `article.${advantage > 0 ? "better" : advantage < 0 ? "worse" : "level"}`,
     element(

@@ -53,6 +53,10 @@ class Sample:
     """Each token's share of the mini-batch's loss. With it, losses add up however they are split."""
 
 
+_UNSAMPLED = Sample(np.zeros(2, np.int64), np.ones(1, np.int64), np.full(1, np.nan, np.float32), 0.0, 0.0)
+"""Stands in where every episode failed before its first token. It has no sampler's log-prob to be compared with."""
+
+
 def samples(groups: Sequence[Group], algorithm: AlgorithmConfig) -> list[Sample]:
     """The episodes of a mini-batch that have a gradient. Those that have none still count in the weights.
 
@@ -79,7 +83,10 @@ def samples(groups: Sequence[Group], algorithm: AlgorithmConfig) -> list[Sample]
         for group, episode, advantage in kept
         if advantage or algorithm.kl_coef
     ]
-    return chosen or [_sample(groups[0], min(groups[0].episodes, key=length), 0.0, 0.0)]
+    sampled = (
+        _sample(group, each, 0.0, 0.0) for group in groups for each in sorted(group.episodes, key=length) if each.turns
+    )
+    return chosen or [next(sampled, _UNSAMPLED)]
 
 
 def length(episode: Episode) -> int:

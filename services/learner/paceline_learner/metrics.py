@@ -24,8 +24,11 @@ def _mean(values: ArrayLike) -> float:
 def of_groups(groups: Sequence[Group]) -> dict[str, float]:
     episodes = [episode for group in groups for episode in group.episodes]
     values = np.concatenate([rewards(group) for group in groups])
-    lengths = np.array([length(episode) for episode in episodes])
-    cut_off = np.array([episode.cut_off for episode in episodes])
+    # An episode that failed before its first token has no length.
+    sampled = [episode for episode in episodes if episode.turns]
+    lengths = np.array([length(episode) for episode in sampled], int)
+    cut_off = np.array([episode.cut_off for episode in sampled], bool)
+    earned = values[[bool(episode.turns) for episode in episodes]]
     parts = defaultdict(list)
     for group in groups:
         source = group.slot.task.source
@@ -41,14 +44,15 @@ def of_groups(groups: Sequence[Group]) -> dict[str, float]:
         "reward/std": math.sqrt(_mean((values - _mean(values)) ** 2)),
         "reward/failed_share": _mean(np.isnan(values)),
         **{name: _mean(parts[name]) for name in sorted(parts)},
-        "length/min": int(lengths.min()),
+        "length/min": min(lengths.tolist(), default=math.nan),
         "length/mean": _mean(lengths),
-        "length/max": int(lengths.max()),
-        "length/right": _mean(lengths[values >= RIGHT_FROM]),
-        "length/wrong": _mean(lengths[values < RIGHT_FROM]),
+        "length/max": max(lengths.tolist(), default=math.nan),
+        "length/right": _mean(lengths[earned >= RIGHT_FROM]),
+        "length/wrong": _mean(lengths[earned < RIGHT_FROM]),
         "length/finished": _mean(lengths[~cut_off]),
         "length/cut_off": _mean(lengths[cut_off]),
         "length/cut_off_share": _mean(cut_off),
+        "turns/mean": _mean([len(episode.turns) for episode in sampled]),
         "tokens/generated": int(lengths.sum()),
     }
 
@@ -56,12 +60,12 @@ def of_groups(groups: Sequence[Group]) -> dict[str, float]:
 def of_step(filled: Filled, step: int) -> dict[str, float]:
     """Replaced groups count too: without them the reward would say more about the filter than the model."""
     sampled = filled.in_order() + filled.replaced
-    lags = [step - 1 - versions(group)[0] for group in filled.in_order()]
+    lags = [step - 1 - versions(group)[0] for group in filled.in_order() if any(map(length, group.episodes))]
     return of_groups(sampled) | {
         "groups/flat_share": _mean([is_flat(rewards(group)) for group in sampled]),
         "groups/replaced": len(filled.replaced),
         "sampler/lag": _mean(lags),
-        "sampler/lag_max": max(lags),
+        "sampler/lag_max": max(lags, default=math.nan),
     }
 
 

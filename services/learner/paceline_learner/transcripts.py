@@ -28,7 +28,7 @@ def transcript(group: Group, config: RunConfig) -> dict[str, Any]:
                 "parts": dict(episode.score.parts),
                 "failure": episode.score.failure,
                 "advantage": advantage,
-                "versions": [episode.turns[0].versions[0], episode.turns[-1].versions[-1]],
+                "versions": [episode.turns[0].versions[0], episode.turns[-1].versions[-1]] if episode.turns else [],
             }
             for episode, value, advantage in zip(group.episodes, values, worth, strict=True)
         ],
