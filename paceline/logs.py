@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from paceline.errors import summary
+from paceline.errors import exit_status, summary
 
 log = logging.getLogger("paceline")
 
@@ -34,22 +34,24 @@ def parse(line: str) -> tuple[str, str] | None:
         return None
 
 
-def run_logged(main: Callable[[], Awaitable[None] | None]) -> NoReturn:
-    """Runs a service's process to its end. A failure is logged as one ERROR entry, after its traceback."""
+def run_logged(main: Callable[[], Awaitable[int | None] | int]) -> NoReturn:
+    """Runs a service's process to its end. `main` may return the exit status.
+
+    A failure is logged as one ERROR entry, after its traceback.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    status = 0
     try:
         # Unlike `asyncio.run`, this does not wait for threads at the end.
-        if running := main():
-            asyncio.new_event_loop().run_until_complete(running)
+        outcome = main()
+        status = outcome if isinstance(outcome, int) else asyncio.new_event_loop().run_until_complete(outcome) or 0
     except Exception as error:
         traceback.print_exc()
         log.error(summary(error))
-        status = 1
+        status = exit_status(error)
     sys.stdout.flush()
     # A thread blocked in a collective whose peer is gone would hold up an ordinary exit.
     os._exit(status)

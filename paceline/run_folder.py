@@ -2,12 +2,12 @@
 
 import contextlib
 import fcntl
-import itertools
 import json
 import math
 import os
+import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ _MAY_CHANGE = (
     "rollout",
     "redis",
 )
+_DRAFTS = ".*.draft"
 _HEADER = "# The settings of this Paceline run, as of its last start.\n"
 
 
@@ -42,6 +43,7 @@ class RunFolder:
         self.evals = path / "eval.jsonl"
         self.episodes = path / "episodes"
         self.checkpoints = path / "checkpoints"
+        self.incarnations = path / "incarnations"
         self.logs = path / "logs"
         self.model = path / "model"
         self.adapter = path / "adapter"
@@ -76,15 +78,10 @@ class RunFolder:
         finally:
             os.close(handle)
 
-    def next_incarnation(self) -> int:
-        """A number that no earlier start of this run's learner has had."""
-        folder = self.path / "incarnations"
-        folder.mkdir(exist_ok=True)
-        for number in itertools.count(1):
-            with contextlib.suppress(FileExistsError):
-                (folder / str(number)).touch(exist_ok=False)
-                break
-        return number
+    def remove_drafts(self) -> None:
+        """Clears away what `replacing` was writing when an earlier learner ended."""
+        for draft in (*self.path.glob(_DRAFTS), *self.checkpoints.glob(_DRAFTS)):
+            _remove(draft)
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:06d}"
@@ -98,7 +95,7 @@ class RunFolder:
         return self.episodes / (f"eval-{eval_set}-{step:06d}.jsonl" if eval_set else f"step-{step:06d}.jsonl")
 
     def refuse_another_run(self, config: RunConfig) -> None:
-        if not any(self.path.glob("*")):
+        if all(path.match(_DRAFTS) for path in self.path.glob("*")):
             return
         if not (self.config.is_file() and self.config.read_bytes().startswith(_HEADER.encode())):
             raise PacelineError(f"{self.path} holds files that are not a Paceline run; choose another output_dir")
@@ -109,6 +106,8 @@ class RunFolder:
         if not (read_rows(self.metrics) or self.saved_steps()):
             return  # It never finished a step, so the settings that stopped it may be put right.
         saved, given = dict(_flatten(read_yaml(self.config))), dict(_flatten(config.model_dump(mode="json")))
+        if saved.get("revision") is None:
+            del given["revision"]  # Pinning it is how to get back a model that has changed on the hub.
         for name in sorted(saved.keys() & given.keys()):
             if saved[name] != given[name] and not any(f"{name}.".startswith(f"{free}.") for free in _MAY_CHANGE):
                 raise PacelineError(
@@ -128,21 +127,37 @@ def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield from _flatten(inner, f"{name}.{key}" if name else str(key))
 
 
+def draft_of(path: Path) -> Path:
+    """A name that no other process uses, and that is cleared away if this one ends."""
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write a file or folder to, which takes `path`'s place only once it is whole and on disk."""
-    draft = path.with_name(f".{path.name}.draft")
-    shutil.rmtree(draft, ignore_errors=True)
+def replacing(path: Path, last_word: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """Yields a path to write a file or folder to, which takes `path`'s place only once it is whole and on disk.
+
+    `last_word` is called just before that, and may raise to prevent it.
+    """
+    draft, old = draft_of(path), draft_of(path)
     try:
         yield draft
         for written in (*draft.rglob("*"), draft):
             _sync(written)
+        last_word()
         if path.is_dir():
-            shutil.rmtree(path)
+            path.rename(old)
         draft.replace(path)
         _sync(path.parent)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        _remove(draft)
+        _remove(old)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _sync(path: Path) -> None:

@@ -64,11 +64,13 @@ class Service:
     def __init__(self, name: str, listen: Listen) -> None:
         self.name, self.listen = name, listen
         self.grpc = rpc.server()
-        self.http = FastAPI(title=f"Paceline {name}", docs_url=None, redoc_url=None)
+        self.http = FastAPI(title=f"Paceline {name}", openapi_url=None)
         self.grpc_address = self.http_address = ""
-        self._ready = False
+        self.ready = False
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
+
+        self.http.get("/openapi.json", dependencies=NEEDS_TOKEN, include_in_schema=False)(lambda: self.http.openapi())
 
         @self.http.get("/healthz")
         async def alive() -> Response:
@@ -76,14 +78,14 @@ class Service:
 
         @self.http.get("/readyz")
         async def ready() -> Response:
-            return Response("ready\n") if self._ready else Response("not ready\n", status_code=503)
+            return Response("ready\n") if self.ready else Response("not ready\n", status_code=503)
 
         @self.http.get("/metrics")
         async def metrics() -> Response:
             return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     async def set_ready(self, ready: bool = True) -> None:
-        self._ready = ready
+        self.ready = ready
         status = health_pb2.HealthCheckResponse
         await self._health.set("", status.SERVING if ready else status.NOT_SERVING)
 
@@ -95,13 +97,16 @@ class Service:
                 raise PacelineError(f"listening on {host} needs a shared secret in {rpc.TOKEN_VARIABLE}")
             known_as = self.listen.reachable_host
             listener = socket.create_server((host, self.listen.http_port))
-            grpc_port = self.grpc.add_insecure_port(f"{host}:{self.listen.grpc_port}")
+            grpc_port = rpc.listen(self.grpc, f"{host}:{self.listen.grpc_port}")
         except (OSError, RuntimeError) as error:
             raise PacelineError(f"the {self.name} service cannot listen on {host}: {error}") from None
         self.grpc_address, self.http_address = f"{known_as}:{grpc_port}", f"{known_as}:{listener.getsockname()[1]}"
         await self.set_ready(False)
         await self.grpc.start()
-        http = _Http(uvicorn.Config(self.http, log_level="warning", lifespan="off", timeout_graceful_shutdown=2))
+        settings = uvicorn.Config(self.http, log_level="warning", lifespan="off", timeout_graceful_shutdown=2)
+        if files := rpc.tls():
+            settings.ssl_certfile, settings.ssl_keyfile = files.certificate, files.key
+        http = _Http(settings)
         serving = asyncio.create_task(http.serve([listener]))
         log.info("%s listens on %s (gRPC) and %s (HTTP)", self.name, self.grpc_address, self.http_address)
         try:

@@ -74,3 +74,5 @@ class RedisConfig(Section):
 
     url: str | None = Field(None, pattern=r"^(rediss?|unix)://", exclude=True)
     """A server to use instead of a private one. It may hold a password, so it is never written to the run folder."""
+    log_bytes: int = Field(1 << 30, ge=0)
+    """The most that is kept of trained groups, which spare a restarted learner from sampling them again."""

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from paceline import model_files
 from paceline.config import RunConfig
 from paceline.config.records import RecordsConfig
 from paceline.errors import PacelineError
-from paceline.launch import cluster, model_files
+from paceline.launch import cluster
 from paceline.launch.display import Display, evaluations
 from paceline.launch.memory import Shape
 from paceline.launch.placement import Placement, describe, place, place_replicas, visible_gpus

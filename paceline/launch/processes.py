@@ -1,5 +1,6 @@
 """Starts processes that cannot outlive this one, and says why one has died."""
 
+import contextlib
 import os
 import secrets
 import signal
@@ -22,25 +23,31 @@ OWN_TOKEN = secrets.token_urlsafe()
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as listener:
-        return int(listener.getsockname()[1])
+    """One below those that the kernel hands out, so that nothing takes it while its service restarts."""
+    while True:
+        with contextlib.suppress(OSError), socket.create_server((LOOPBACK, port := 15000 + secrets.randbelow(15000))):
+            return port
 
 
 class Process:
-    """A command under a keeper, with its output in a log file."""
+    """A command under a keeper, with its output in a log file. While it is well, it answers at `port`."""
 
-    def __init__(self, name: str, command: Sequence[str], log: Path, env: Mapping[str, str]) -> None:
-        self.name, self._log = name, log
+    def __init__(self, name: str, command: Sequence[str], port: int, log: Path, env: Mapping[str, str]) -> None:
+        self.name, self.port, self._command, self._log, self._env = name, port, command, log, env
         self._offset = log.stat().st_size if log.exists() else 0
-        self._error = self._last_line = ""
         self._entries: list[tuple[str, str]] = []
-        with log.open("ab") as output:
+        self.start()
+
+    def start(self) -> None:
+        """Also starts it again, once it has ended."""
+        self._error = self._last_line = self._killed_because = ""
+        with self._log.open("ab") as output:
             self._keeper = subprocess.Popen(
-                [*PYTHON, "-m", "paceline.launch.keeper", *command],
+                [*PYTHON, "-m", "paceline.launch.keeper", *self._command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, **env},
+                env={**os.environ, **self._env},
                 start_new_session=True,
             )
 
@@ -59,15 +66,24 @@ class Process:
         """Why it has ended."""
         self._read_log()
         if self.status == 128 + signal.SIGKILL:
-            return f"{self.name} was killed, perhaps for lack of memory"
+            return self._killed_because or f"{self.name} was killed, perhaps for lack of memory"
         return self._error or f"{self.name} ended with status {self.status}: {self._last_line}"
 
     def failure(self) -> PacelineError:
         return PacelineError(f"{self.cause()}\n({self.name} stopped; its log is {self._log})")
 
-    def stop(self) -> None:
+    def terminate(self) -> None:
+        self._keeper.terminate()
+
+    def kill(self, because: str = "") -> None:
         """Kills it and its descendants, by closing the keeper's input."""
-        self._keeper.communicate()
+        assert self._keeper.stdin
+        self._killed_because = because
+        self._keeper.stdin.close()
+
+    def stop(self) -> None:
+        self.kill()
+        self._keeper.wait()
 
     def _read_log(self) -> None:
         with self._log.open("rb") as file:
@@ -92,15 +108,9 @@ class Processes:
         # Even on loopback, the machine's other users must not be able to call the services.
         os.environ.setdefault(rpc.TOKEN_VARIABLE, OWN_TOKEN)
 
-    def start(self, name: str, command: Sequence[str], env: Mapping[str, str] | None = None) -> Process:
-        self.started.append(Process(name, command, self.log_dir / f"{name}.log", env or {}))
+    def start(self, name: str, command: Sequence[str], env: Mapping[str, str] | None = None, port: int = 0) -> Process:
+        self.started.append(Process(name, command, port, self.log_dir / f"{name}.log", env or {}))
         return self.started[-1]
-
-    def check(self, but: Process | None = None) -> None:
-        """Raises the cause if any of them has ended."""
-        for process in self.started:
-            if process is not but and process.status is not None:
-                raise process.failure()
 
     def __enter__(self) -> Self:
         return self

@@ -17,5 +17,5 @@ def start_redis(processes: Processes, private_folder: Path) -> str:
     # On the command line, the password would be shown to the machine's other users.
     settings = private_folder / "redis.conf"
     settings.write_text(f'bind {LOOPBACK}\nport {port}\nrequirepass {password}\nsave ""\ndir "{private_folder}"\n')
-    processes.start("redis", [program, str(settings)])
+    processes.start("redis", [program, str(settings)], port=port)
     return f"redis://:{password}@{LOOPBACK}:{port}"

@@ -18,8 +18,9 @@ T = TypeVar("T")
 
 def start_reward(processes: Processes, config_file: Path) -> str:
     """Starts the service and returns its gRPC address, without waiting for it to listen."""
-    port = free_port()
-    processes.start("reward", [*PACELINE, "serve", "reward", str(config_file), "--grpc-port", str(port)])
+    port, http_port = free_port(), free_port()
+    options = [f"--grpc-port={port}", f"--http-port={http_port}"]
+    processes.start("reward", [*PACELINE, "serve", "reward", str(config_file), *options], port=http_port)
     return f"{LOOPBACK}:{port}"
 
 

@@ -68,24 +68,46 @@ class LinkRequest(_message.Message):
     HOST_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
+    INCARNATION_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     port: _builtins.int
     backend: _builtins.str
     """"nccl" or "gloo"."""
+    incarnation: _builtins.str
     def __init__(
         self,
         *,
         host: _builtins.str = ...,
         port: _builtins.int = ...,
         backend: _builtins.str = ...,
+        incarnation: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "host", b"host", "port", b"port"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "host", b"host", "incarnation", b"incarnation", "port", b"port"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LinkRequest: _TypeAlias = LinkRequest  # noqa: Y015
+
+@_typing.final
+class SleepRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INCARNATION_FIELD_NUMBER: _builtins.int
+    incarnation: _builtins.str
+    def __init__(
+        self,
+        *,
+        incarnation: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["incarnation", b"incarnation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SleepRequest: _TypeAlias = SleepRequest  # noqa: Y015
 
 @_typing.final
 class TensorSpan(_message.Message):
@@ -156,7 +178,8 @@ class Manifest(_message.Message):
     FROZEN_FIELD_NUMBER: _builtins.int
     TRAINED_FIELD_NUMBER: _builtins.int
     LORA_SCALE_FIELD_NUMBER: _builtins.int
-    incarnation: _builtins.int
+    incarnation: _builtins.str
+    """The start of the learner that sends it. A replica takes weights only from the one that owns the log."""
     version: _builtins.int
     lora_scale: _builtins.float
     """A frozen W that comes with `W.left` and `W.right` stands for W + lora_scale * left @ right."""
@@ -169,7 +192,7 @@ class Manifest(_message.Message):
     def __init__(
         self,
         *,
-        incarnation: _builtins.int = ...,
+        incarnation: _builtins.str = ...,
         version: _builtins.int = ...,
         frozen: Global___Part | None = ...,
         trained: Global___Part | None = ...,

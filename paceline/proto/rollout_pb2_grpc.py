@@ -46,7 +46,7 @@ class RolloutStub:
                 _registered_method=True)
         self.Sleep = channel.unary_unary(
                 '/paceline.Rollout/Sleep',
-                request_serializer=paceline_dot_proto_dot_rollout__pb2.Done.SerializeToString,
+                request_serializer=paceline_dot_proto_dot_rollout__pb2.SleepRequest.SerializeToString,
                 response_deserializer=paceline_dot_proto_dot_rollout__pb2.Done.FromString,
                 _registered_method=True)
 
@@ -90,7 +90,7 @@ def add_RolloutServicer_to_server(servicer, server):
             ),
             'Sleep': grpc.unary_unary_rpc_method_handler(
                     servicer.Sleep,
-                    request_deserializer=paceline_dot_proto_dot_rollout__pb2.Done.FromString,
+                    request_deserializer=paceline_dot_proto_dot_rollout__pb2.SleepRequest.FromString,
                     response_serializer=paceline_dot_proto_dot_rollout__pb2.Done.SerializeToString,
             ),
     }
@@ -173,7 +173,7 @@ class Rollout:
             request,
             target,
             '/paceline.Rollout/Sleep',
-            paceline_dot_proto_dot_rollout__pb2.Done.SerializeToString,
+            paceline_dot_proto_dot_rollout__pb2.SleepRequest.SerializeToString,
             paceline_dot_proto_dot_rollout__pb2.Done.FromString,
             options,
             channel_credentials,

@@ -35,7 +35,7 @@ class RolloutStub:
     """Joins a new two-member process group with the learner."""
     Push: _grpc.UnaryUnaryMultiCallable[_rollout_pb2.Manifest, _rollout_pb2.Done]
     """Receives a version over that group, verifies it and starts sampling from it."""
-    Sleep: _grpc.UnaryUnaryMultiCallable[_rollout_pb2.Done, _rollout_pb2.Done]
+    Sleep: _grpc.UnaryUnaryMultiCallable[_rollout_pb2.SleepRequest, _rollout_pb2.Done]
     """Gives up the engine's GPU memory until the next push."""
 
 @_typing.type_check_only
@@ -45,7 +45,7 @@ class RolloutAsyncStub(RolloutStub):
     """Joins a new two-member process group with the learner."""
     Push: _aio.UnaryUnaryMultiCallable[_rollout_pb2.Manifest, _rollout_pb2.Done]  # type: ignore[assignment]
     """Receives a version over that group, verifies it and starts sampling from it."""
-    Sleep: _aio.UnaryUnaryMultiCallable[_rollout_pb2.Done, _rollout_pb2.Done]  # type: ignore[assignment]
+    Sleep: _aio.UnaryUnaryMultiCallable[_rollout_pb2.SleepRequest, _rollout_pb2.Done]  # type: ignore[assignment]
     """Gives up the engine's GPU memory until the next push."""
 
 class RolloutServicer(metaclass=_abc_1.ABCMeta):
@@ -68,7 +68,7 @@ class RolloutServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Sleep(
         self,
-        request: _rollout_pb2.Done,
+        request: _rollout_pb2.SleepRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_rollout_pb2.Done, _abc.Awaitable[_rollout_pb2.Done]]:
         """Gives up the engine's GPU memory until the next push."""

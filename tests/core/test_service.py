@@ -17,7 +17,7 @@ class Sleeper(rollout_pb2_grpc.RolloutServicer):
     Link = Push = None
 
     async def Sleep(self, request, context):
-        return request
+        return rollout_pb2.Done()
 
 
 def test_readiness_shows_on_both_ports_and_only_probes_need_no_token(monkeypatch):
@@ -36,10 +36,10 @@ def test_readiness_shows_on_both_ports_and_only_probes_need_no_token(monkeypatch
                 health = await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
                 assert (health.status == health.SERVING) == ready
                 assert (await http.get(f"http://{service.http_address}/readyz")).is_success == ready
-            sleep = rollout_pb2_grpc.RolloutStub(channel).Sleep
-            assert await sleep(rollout_pb2.Done(), metadata=rpc.credentials()) == rollout_pb2.Done()
+            sleep, request = rollout_pb2_grpc.RolloutStub(channel).Sleep, rollout_pb2.SleepRequest()
+            assert await sleep(request, metadata=rpc.credentials()) == rollout_pb2.Done()
             for metadata in ((), (("authorization", "Bearer wrong"),)):
-                assert await sleep(rollout_pb2.Done(), metadata=metadata).code() == grpc.StatusCode.UNAUTHENTICATED
+                assert await sleep(request, metadata=metadata).code() == grpc.StatusCode.UNAUTHENTICATED
 
     asyncio.run(scene())
 

@@ -61,7 +61,7 @@ def test_editing_one_episode_leaves_the_others_in_its_pack_unchanged(family):
 @pytest.mark.parametrize("family", tiny.FAMILIES | tiny.OTHERS)
 def test_an_export_holds_every_tensor_that_was_loaded(family, tmp_path):
     run = harness.config(family)
-    export(harness.trainer(run), Chat(run), tmp_path)
+    export(trainer := harness.trainer(run), Chat(run), trainer.weights(), tmp_path)
     saved = load_model(str(tmp_path / "model"), None, torch.float32)
     torch.testing.assert_close(saved.state_dict(), tiny.model(family).state_dict(), atol=0, rtol=0)
 

@@ -58,17 +58,18 @@ def spoiled_step(stage):
 
 def fourth_step(folder, stage):
     """Resumes from the folder's checkpoint, or trains three steps and saves one. Returns the next step's metrics."""
-    from paceline_learner.checkpoints import Checkpoints, latest
+    from paceline_learner.checkpoints import Checkpoints
+    from paceline_learner.saved_state import State, latest
 
     trainer = harness.trainer(harness.config(**RESUMED, learner={"zero_stage": stage}))
-    newest = latest(folder, "data")
+    newest = latest(folder, State(data="data"))
     harness.ranks().leave()
     checkpoints = Checkpoints(folder, harness.ranks(), newest)
     checkpoints.load(trainer)
     for step in range(newest.step + 1, 4):
         trainer.update(plain.groups(tiny.model(), seed=step), step)
     if not newest.step:
-        checkpoints.save(trainer, 3)
+        checkpoints.save(trainer, 3).result()
     before = harness.state(trainer, "weight")
     kl = trainer.update(plain.groups(tiny.model(), seed=4), 4)["policy/kl"]
     moved = {

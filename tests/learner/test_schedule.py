@@ -6,12 +6,11 @@ import pytest
 
 from paceline import data
 from paceline.chat import Chat
-from paceline.errors import PacelineError
 from paceline.proto.reward_pb2 import Score
 from paceline.proto.trajectory_pb2 import Episode, Group, Turn
 from paceline.seeds import derive
 from paceline_learner import metrics
-from paceline_learner.schedule import Schedule
+from paceline_learner.schedule import Filled, Schedule, flaw, versions
 from tests import tiny
 
 
@@ -62,11 +61,49 @@ def test_shuffled_and_repeated_deliveries_fill_each_slot_once():
 
 
 @pytest.mark.parametrize("versions", [[2, 3], [4, 5]])
-def test_a_group_from_outside_the_lag_is_an_error(versions):
-    plan = schedule(done=4)
-    slot, *_ = plan.admit(4)
-    with pytest.raises(PacelineError, match="outside max_lag"):
-        list(plan.accept(filled(slot, versions=versions)))
+def test_a_group_from_outside_the_lag_is_refused(versions):
+    slot, *_ = schedule(done=4).admit(4)
+    assert "outside max_lag" in flaw(filled(slot, versions=versions)) and not flaw(filled(slot, versions=[3, 4]))
+
+
+def test_a_malformed_group_is_refused():
+    slot, *_ = schedule().admit(0)
+    beyond = filled(slot)
+    beyond.episodes[1].turns[0].start = 1
+    assert all(map(flaw, [Group(), filled(slot, rewards=[1]), filled(slot, versions=[0]), beyond]))
+
+
+def log_of(steps, lag):
+    """Each step's groups, as sampled from the newest version that it may use."""
+    slots = (slot for slot in schedule(max_lag=lag).admit(12) if slot.step <= steps)
+    return [filled(slot, versions=[max(0, slot.step - 1 - slot.index % (lag + 1))] * 2) for slot in slots]
+
+
+def test_a_replay_fills_every_logged_slot_once_and_posts_only_the_rest():
+    logged, plan = log_of(7, lag=2), schedule(done=4, max_lag=2)
+    twin = filled(logged[-1].slot, rewards=(5, 5))
+    assert plan.replay([*logged, twin, Group()]) == [True] * 35 + [False, False] and plan.logged_groups == 15
+    assert list(plan.admit(4)) == [] and {slot.step for slot in plan.admit(5)} == {8}
+    assert [group for step in (5, 6, 7) for group in plan.take(step).in_order()] == logged[20:]
+
+
+def test_past_a_gap_in_the_log_only_what_older_weights_sampled_is_kept():
+    logged, plan = log_of(9, lag=2), schedule(done=4, max_lag=2)
+    missing = logged.pop(27).slot
+    kept = [group for group, holds in zip(logged, plan.replay(logged), strict=True) if holds]
+    assert missing.step == 6 and kept == [group for group in logged if versions(group)[1] <= 5]
+    assert {group.slot.step for group in kept} == set(range(1, 9))
+    posted = list(plan.admit(6))
+    assert posted[0] == missing and len(posted) + plan.ready_groups == 25
+
+
+def test_a_replay_follows_the_replacements_of_flat_groups():
+    settings = {"max_lag": 0, "prompts_per_step": 1, "algorithm": {"preset": "dapo"}}
+    live, again = schedule(**settings), schedule(**settings)
+    [first] = live.admit(0)
+    [second] = live.accept(flat := filled(first, (0, 0)))
+    assert again.replay([flat, filled(second)]) == [True, True] and not list(again.admit(0))
+    assert again.take(1) == Filled({0: filled(second)}, [flat])
 
 
 def test_a_flat_group_is_replaced_until_one_is_not_or_the_attempts_run_out():

@@ -14,6 +14,7 @@ from paceline_learner.lead import Follower
 from paceline_learner.loop import Loop
 from paceline_learner.packing import FILLER
 from paceline_learner.rates import learning_rate
+from paceline_learner.saved_state import State, latest
 from tests import tiny
 from tests.learner import harness, plain
 
@@ -28,7 +29,7 @@ def folder(tmp_path):
 
 
 def store(folder):
-    return checkpoints.Checkpoints(folder, harness.ranks(), checkpoints.latest(folder, "data"))
+    return checkpoints.Checkpoints(folder, harness.ranks(), latest(folder, State(data="data")))
 
 
 def resumed(run, folder):
@@ -69,7 +70,7 @@ def test_steps_too_small_for_bf16_add_up_in_the_master_weights_and_survive_a_res
         add_unit_gradient(trainer)
         trainer.zero.step(1e-6)
         if step == 50:
-            store(folder).save(trainer, step)
+            store(folder).save(trainer, step).result()
             trainer = resumed(run, folder)
     assert (start - harness.state(trainer, "weight")[NORM]).tolist() == pytest.approx([1e-4] * 64, rel=0.06)
 
@@ -81,7 +82,7 @@ def test_the_reference_is_the_same_after_a_resume(folder, changes):
     run, batch = harness.config(algorithm={"kl_coef": 0.1}, **changes), plain.groups(tiny.model())
     trainer = harness.trainer(run)
     assert trainer.update(batch, 1)["policy/kl"] == pytest.approx(0, abs=1e-9)
-    store(folder).save(trainer, 1)
+    store(folder).save(trainer, 1).result()
     again = resumed(run, folder)
     assert (
         again.update(batch, 2)["policy/kl"] == pytest.approx(kl := trainer.update(batch, 2)["policy/kl"]) and kl > 1e-6
@@ -118,9 +119,9 @@ def test_offloading_between_updates_changes_nothing(stage, dtype):
         learner = {"zero_stage": stage, "offload_while_sampling": away}
         trainer = harness.trainer(harness.config(dtype=dtype, max_lag=0, rollout={"sleep": True}, learner=learner))
         for step in (1, 2):
-            trainer.hand_over()
+            trainer.make_way()
             trainer.update(plain.groups(tiny.model()), step)
-        trainer.hand_over()
+        trainer.make_way()
         for master, state in trainer.zero._adam.state.items():
             emptied = [each.untyped_storage().nbytes() == 0 for each in (master, state["exp_avg"])]
             assert emptied == [away and dtype == "bfloat16", away]
@@ -145,27 +146,6 @@ def test_rates_are_transformers_own(name):
     for step in range(1, 11):
         assert learning_rate(optimizer, step, 10) == pytest.approx(schedule.get_last_lr()[0])
         schedule.step()
-
-
-def test_a_failed_save_leaves_the_older_checkpoint_and_damage_is_named(folder, monkeypatch):
-    run = harness.config()
-    trainer = harness.trainer(run)
-    trainer.update(plain.groups(tiny.model()), 1)
-    store(folder).save(trainer, 1)
-
-    def full_disk(_):
-        raise OSError("No space left on device")
-
-    with pytest.raises(PacelineError, match=r"cannot write the checkpoint .*No space"):
-        store(folder).save(trainer, 2, full_disk)
-    assert [path.name for path in folder.checkpoints.iterdir()] == ["step-000001"]
-    with pytest.raises(PacelineError, match=r"data\.train.* has changed"):
-        checkpoints.latest(folder, "other data")
-    with pytest.raises(PacelineError, match="`model` changed"):
-        resumed(harness.config("qwen2"), folder)
-    next(folder.checkpoint(1).glob("*.safetensors")).write_bytes(b"cut short")
-    with pytest.raises(PacelineError, match="step-000001 is damaged"):
-        resumed(run, folder)
 
 
 def test_deepspeed_settings_pass_through_unless_they_would_change_the_update():

@@ -1,5 +1,6 @@
 """A real engine behind its real gRPC service, and the learner's own sender to push to it."""
 
+import asyncio
 import contextlib
 import itertools
 
@@ -16,6 +17,7 @@ from paceline_learner.publisher import Feed
 from paceline_rollout.receiver import Receiver
 from paceline_rollout.server import start_engine
 
+OWNER = "1-test"
 CPU = torch.device("cpu")
 HERE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -32,7 +34,7 @@ class Pushed:
     async def push(self, model):
         """Takes a model or its `Weights`, and returns the version that it was given."""
         version = next(self._versions)
-        await self.feed.push(model if isinstance(model, Weights) else weights_of(model), 1, version)
+        await self.feed.push(model if isinstance(model, Weights) else weights_of(model), version)
         return version
 
     async def sample(self, prompt, seeds=range(4), **sampling):
@@ -45,9 +47,10 @@ async def pushed_engine(config, device=HERE, sender_device=CPU):
     service, receiver, chat = Service("rollout", Listen()), Receiver(LOOPBACK, device), Chat(config)
     rollout_pb2_grpc.add_RolloutServicer_to_server(receiver, service.grpc)
     receiver.engine = start_engine(config, chat, device)
+    receiver.owner = lambda: asyncio.sleep(0, OWNER)
     async with service.running():
         replica = rollout_pb2.Replica(name="test", address=service.grpc_address, gpu=gpu_id(device))
-        feed = Feed(replica, LOOPBACK, sender_device)
+        feed = Feed(replica, OWNER, LOOPBACK, sender_device)
         try:
             yield Pushed(receiver, feed, chat)
         finally:

@@ -70,7 +70,7 @@ class Live:
         )
         line = next(line for line in self.process.stdout if "watch it at" in line)
         assert "secret" not in line
-        self.url = re.search(r"http://[^/]+", line)[0]
+        self.url = re.search(r"https?://[^/]+", line)[0]
 
     def __enter__(self):
         return self
@@ -91,7 +91,9 @@ class Live:
     def service(self, name):
         """The process of one service, not its keeper."""
         lines = ((each, each.cmdline()) for each in self.descendants())
-        return next(each for each, line in lines if name in line and "paceline.launch.keeper" not in line)
+        words = ((each, [word.rpartition("/")[2].replace("valkey", "redis") for word in line]) for each, line in lines)
+        mine = (each for each, line in words if name in line or "".join(line).startswith(f"{name}-server"))
+        return next(each for each in mine if "paceline.launch.keeper" not in each.cmdline())
 
 
 def all_gone(processes):

@@ -1,6 +1,7 @@
 """Reward functions for tiny random models, in TRL's form."""
 
 import random
+import time
 
 
 def low_ids(completion_ids, **_):
@@ -10,6 +11,12 @@ def low_ids(completion_ids, **_):
 
 def coin(completion_ids, **_):
     return [float(random.Random(str(ids)).random() < 0.5) for ids in completion_ids]
+
+
+def paced(completion_ids, **_):
+    """Keeps a run from racing ahead, and from taking every core, while a test is busy elsewhere."""
+    time.sleep(0.1)
+    return coin(completion_ids)
 
 
 def constant(completions, **_):

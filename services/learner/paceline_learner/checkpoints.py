@@ -1,114 +1,97 @@
 """Checkpoints: whole fp32 tensors in safetensors files, so that any number of ranks can resume from them.
 
-Only the first rank touches the files. A checkpoint gets its name once it is whole.
+Only the first rank touches the files. Training waits while the tensors are copied to its memory; they are written
+behind it. A checkpoint gets its name once it is whole and on disk.
 """
 
 import contextlib
-import shutil
+import queue
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import psutil
 import torch
-from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from paceline.errors import PacelineError, first_line
+from paceline.errors import PacelineError
 from paceline.run_folder import RunFolder, replacing
 from paceline_learner.ranks import Ranks
+from paceline_learner.saved_state import State, checksum, tensor_files
 
 if TYPE_CHECKING:
     from paceline_learner.trainer import Trainer
 
-FORMAT = 1
-_FILE_BYTES = 1 << 29
+_FILE_BYTES = 1 << 28
+_CGROUP_FILES = (("memory.max", "memory.current"), ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"))
 
-
-class State(BaseModel):
-    """A checkpoint's `state.json`. The step is also the place in the data."""
-
-    format: int = FORMAT
-    step: int = 0
-    updates: int = 0
-    data: str
-    """The training data's fingerprint."""
-
-
-def latest(folder: RunFolder, data: str) -> State:
-    """Where a run on this data stands: at step 0 if there is no checkpoint."""
-    if not (steps := folder.saved_steps()):
-        return State(data=data)
-    path = folder.checkpoint(steps[-1])
-    with _reading(path):
-        state = State.model_validate_json((path / "state.json").read_bytes())
-    if state.format > FORMAT:
-        raise PacelineError(f"{path} has format {state.format}, which needs a newer Paceline")
-    if state.data != data:
-        raise PacelineError(
-            f"data.train, or how its prompts are rendered, has changed since {path} was saved; "
-            "put it back, or choose another output_dir"
-        )
-    return state
+File = dict[str, Tensor]
 
 
 class Checkpoints:
-    """Loading and saving are collectives."""
+    """Loading and saving are collectives. `last_word` may raise to keep a whole checkpoint from getting its name."""
 
-    def __init__(self, folder: RunFolder, ranks: Ranks, newest: State) -> None:
-        self._folder, self._ranks, self.newest = folder, ranks, newest
+    def __init__(
+        self, folder: RunFolder, ranks: Ranks, start: State, last_word: Callable[[], None] = lambda: None
+    ) -> None:
+        self._folder, self._ranks, self._start, self._last_word = folder, ranks, start, last_word
+        self._writer = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] = self._writer.submit(lambda: None)
 
-    @property
-    def _path(self) -> Path:
-        return self._folder.checkpoint(self.newest.step)
-
-    def save(self, trainer: "Trainer", step: int, write_model: Callable[[Path], None] | None = None) -> None:
-        self.newest = State(step=step, updates=trainer.zero.updates, data=self.newest.data)
+    def save(self, trainer: "Trainer", step: int, write_model: Callable[[Path], None] | None = None) -> Future[None]:
+        """Returns once training may go on. On the first rank, the result says when and how the writing ends."""
         if not self._ranks.leads:
-            for _ in trainer.state():  # the first rank needs the others' parts
-                pass
-            if write_model:
-                write_model(self._path)
-            return
-        for abandoned in self._folder.checkpoints.glob(".*.draft"):
-            shutil.rmtree(abandoned)
-        try:
-            with replacing(self._path) as draft:
-                draft.mkdir()
-                for index, tensors in enumerate(_in_files(trainer.state())):
-                    save_file(tensors, draft / f"tensors-{index:05d}.safetensors")
-                if write_model:
-                    write_model(draft)
-                (draft / "state.json").write_text(self.newest.model_dump_json(indent=2))
-        except (OSError, SafetensorError) as error:
-            raise PacelineError(f"cannot write the checkpoint {self._path}: {error}") from None
+            deque(trainer.state(), 0)  # the first rank needs the others' parts
+            return self._writing
+        wait([self._writing])
+        state = self._start.model_copy(update={"step": step, "updates": trainer.zero.updates})
+        # Where the copies do not all fit, training waits for the disk to take the first ones.
+        copies = queue.Queue[File | None](max(1, _spare_memory() // 2 // _FILE_BYTES))
+        self._writing = self._writer.submit(self._write, state, iter(copies.get, None), write_model)
+        for file in _in_files(trainer.state()):
+            copies.put(file)
+        copies.put(None)
+        return self._writing
 
     def load(self, trainer: "Trainer") -> None:
-        if not self.newest.step:
+        if not self._start.step:
             return
-        path, ranks = self._path, self._ranks
-        with _reading(path):
-            files = [safe_open(file, "pt") for file in path.glob("*.safetensors")] if ranks.leads else []
-            holders = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+        path, ranks = self._folder.checkpoint(self._start.step), self._ranks
+        files = [safe_open(file, "pt") for file in tensor_files(path)] if ranks.leads else []
+        holders = {name: file for file in files for name in file.keys()}  # noqa: SIM118
 
         def read(name: str, shape: torch.Size) -> Tensor:
-            tensor = torch.empty(shape)
-            if ranks.leads:
-                if name not in holders or holders[name].get_slice(name).get_shape() != list(shape):
-                    raise PacelineError(
-                        f"{path} has no {name} of shape {list(shape)}: it is damaged, or `model` changed"
-                    )
-                tensor.copy_(holders[name].get_tensor(name))
-            return ranks.share(tensor).to(ranks.device)
+            if not ranks.leads:
+                return ranks.share(torch.empty(shape)).to(ranks.device)
+            if name not in holders or holders[name].get_slice(name).get_shape() != list(shape):
+                raise PacelineError(f"{path} has no {name} of shape {list(shape)}: it is damaged, or `model` changed")
+            return ranks.share(holders[name].get_tensor(name).float()).to(ranks.device)
 
-        trainer.restore(read, self.newest.updates)
+        trainer.restore(read, self._start.updates)
+
+    def _write(self, state: State, files: Iterator[File], write_model: Callable[[Path], None] | None) -> None:
+        try:
+            with replacing(self._folder.checkpoint(state.step), self._last_word) as draft:
+                draft.mkdir()
+                state.checksums = {}
+                for index, tensors in enumerate(files):
+                    save_file(tensors, path := draft / f"tensors-{index:05d}.safetensors")
+                    state.checksums[path.name] = checksum(path)
+                if write_model:
+                    write_model(draft)
+                (draft / "state.json").write_text(state.model_dump_json(indent=2))
+        finally:
+            deque(files, 0)  # after a failure, `save` must still get to its end
 
 
-def _in_files(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
-    file: dict[str, Tensor] = {}
+def _in_files(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[File]:
+    file: File = {}
     for name, tensor in tensors:
-        file[name] = tensor.cpu().contiguous()
+        file[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         if sum(each.nbytes for each in file.values()) >= _FILE_BYTES:
             yield file
             file = {}
@@ -116,10 +99,11 @@ def _in_files(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tenso
         yield file
 
 
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValidationError, SafetensorError) as error:
-        cause = first_line(error)
-        raise PacelineError(f"the checkpoint {path} is damaged ({cause}); move it away to use the one before") from None
+def _spare_memory() -> int:
+    """In a container, the machine's free memory may be far more than this process is allowed."""
+    spare = [psutil.virtual_memory().available]
+    for names in _CGROUP_FILES:
+        with contextlib.suppress(OSError, ValueError):
+            limit, used = (int(Path("/sys/fs/cgroup", name).read_text()) for name in names)
+            spare.append(limit - used)
+    return min(spare)

@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter
+from prometheus_client import Gauge
 
 from paceline.service import NEEDS_TOKEN
 from paceline.status import Phase, Status
+
+_PAUSED = Gauge("paceline_learner_paused", "1 while the run is paused")
 
 
 class Control:
@@ -15,6 +18,7 @@ class Control:
         self.paused = self.checkpoint_wanted = self.stopping = False
         self.news = asyncio.Event()
         """Set whenever something that the loop may be waiting for has changed."""
+        _PAUSED.set_function(lambda: self.paused)
 
     def stop(self) -> None:
         self.stopping = True

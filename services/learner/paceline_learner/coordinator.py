@@ -1,19 +1,24 @@
-"""The first rank's dealings with the replicas: slots and weights go out, and groups come in."""
+"""The first rank's dealings with the replicas: what goes out with each version, and every wait for what comes back."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable
+
+from prometheus_client import Counter
 
 from paceline.config import RunConfig
 from paceline.errors import PacelineError
 from paceline.logs import log
 from paceline.status import Status
-from paceline.streams import Streams
 from paceline.weights import Weights
 from paceline_learner.control import Control
+from paceline_learner.intake import Intake
 from paceline_learner.publisher import Publisher
 from paceline_learner.records import Records
 from paceline_learner.schedule import Filled, Schedule
+
+_WAITED = Counter("paceline_learner_wait_seconds", "Time spent waiting for the replicas")
 
 COMPLAIN_SECONDS, NO_REPLICA_SECONDS, NO_GROUP_SECONDS = 120, 3600, 4 * 3600
 
@@ -24,42 +29,32 @@ class Stopped(Exception):
 
 class Coordinator:
     def __init__(
-        self, config: RunConfig, redis: Streams, schedule: Schedule, publisher: Publisher, records: Records
+        self, config: RunConfig, schedule: Schedule, intake: Intake, publisher: Publisher, records: Records
     ) -> None:
-        self.control, self.records = Control(), records
-        self._config, self._redis, self._schedule, self._publisher = config, redis, schedule, publisher
+        self.control, self.intake, self.records = Control(), intake, records
+        self._config, self._schedule, self._publisher = config, schedule, publisher
         self._evaluating: dict[str, int] = {}
         """The version that each unfinished evaluation is of."""
-        self._last_group = time.monotonic()
 
     async def run(self) -> None:
         """Feeds the replicas, and takes in their groups."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._publisher.run())
-            while True:
-                for group in await self._redis.read():
-                    self._last_group = time.monotonic()
-                    if replacements := list(self._schedule.accept(group)):
-                        await self._redis.post(replacements)
-                for name, version in list(self._evaluating.items()):
-                    if self._schedule.is_full(version, name):
-                        self.records.evaluation(name, version, self._schedule.take(version, name).in_order())
-                        del self._evaluating[name]
-                self.control.news.set()
+            tasks.create_task(self._publisher.run(self.control.news.set))
+            await self.intake.run(self._notice)
 
     async def publish(self, version: int, weights: Weights) -> None:
         """Sends a version out, with the slots that it admits and any evaluation that is due."""
         # A push would change the weights under an evaluation.
         await self._until(lambda: set(self._evaluating.values()) <= {version})
         await self._publisher.publish(version, weights)
-        await self._redis.post(self._schedule.admit(version))
+        self.intake.post(self._schedule.admit(version))
         config = self._config
         if version in (0, config.steps) or (config.eval.every and version % config.eval.every == 0):
             for name in (source.name for source in config.data.eval):
                 if name not in self._evaluating and (name, version) not in self.records.evaluated:
-                    slots = list(self._schedule.evaluate(name, version))
+                    self.intake.post(self._schedule.evaluate(name, version))
                     self._evaluating[name] = version
-                    await self._redis.post(slots)
+        self._notice()
 
     async def collect(self, step: int) -> Filled | None:
         """The step's groups, or None if a checkpoint is wanted before they may be trained on."""
@@ -81,10 +76,9 @@ class Coordinator:
     async def replicas_started(self) -> None:
         await self._until(lambda: self._publisher.replicas >= (self._config.rollout.replicas or 1))
 
-    async def first_push_done(self) -> None:
-        waiter = asyncio.create_task(self._publisher.delivered.wait())
-        waiter.add_done_callback(lambda _: self.control.news.set())
-        await self._until(waiter.done)
+    async def under_way(self, step: int) -> None:
+        """Waits out the start-up: until a replica has weights, unless the log already holds the step."""
+        await self._until(lambda: self._publisher.delivered or self._schedule.is_full(step))
 
     async def wait_for(self, work: Iterable[Awaitable[None]]) -> None:
         """Waits for work that has deadlines of its own, unless the run is stopped first."""
@@ -94,33 +88,46 @@ class Coordinator:
         everything.result()
 
     async def status(self) -> Status:
-        queued, leased = await self._redis.open_slots()
+        with contextlib.suppress(TimeoutError):  # while Redis is away, its last counts stand
+            await asyncio.wait_for(self.intake.count_slots(), 1)
         return Status(
             phase="paused" if self.control.paused and self.control.phase == "wait" else self.control.phase,
             step=self.records.last_step,
             steps=self._config.steps,
             replicas=self._publisher.replicas,
-            queued_slots=queued,
-            leased_slots=leased,
+            queued_slots=self.intake.queued,
+            leased_slots=self.intake.leased,
             ready_groups=self._schedule.ready_groups,
         )
 
+    def _notice(self) -> None:
+        for name, version in list(self._evaluating.items()):
+            if self._schedule.is_full(version, name):
+                self.records.evaluation(name, version, self._schedule.take(version, name).in_order())
+                del self._evaluating[name]
+        self.control.news.set()
+
     async def _until(self, ready: Callable[[], bool], on_replicas: bool = True) -> None:
         control = self.control
-        began = complained = had_replica = time.monotonic()
+        now = began = complained = had_replica = time.monotonic()
         while not (control.stopping or ready()):
-            now = time.monotonic()
-            if control.paused or not on_replicas:
+            idle = control.paused or not on_replicas
+            control.news.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await control.news.wait()
+            before, now = now, time.monotonic()
+            if idle:
                 began = had_replica = now
+            else:
+                _WAITED.inc(now - before)
             had_replica = now if self._publisher.replicas else had_replica
             if now - had_replica > NO_REPLICA_SECONDS:
                 raise PacelineError(f"there has been no rollout replica for {NO_REPLICA_SECONDS} seconds")
-            if now - max(began, self._last_group) > NO_GROUP_SECONDS:
+            if now - max(began, self.intake.last_group) > NO_GROUP_SECONDS:
                 raise PacelineError(f"the rollout replicas have sent no group for {NO_GROUP_SECONDS} seconds")
             if now - max(had_replica, complained) > COMPLAIN_SECONDS:
                 log.warning("waiting for a rollout replica")
                 complained = now
-            control.news.clear()
-            await control.news.wait()
         if control.stopping:
             raise Stopped

@@ -19,7 +19,6 @@ _COUNTERS = {
     "tokens/generated": Counter("paceline_learner_generated_tokens", "Sampled tokens received"),
     "tokens/computed": Counter("paceline_learner_computed_tokens", "Tokens put through the model"),
     "optimizer/skipped": Counter("paceline_learner_skipped_updates", "Updates skipped as not finite"),
-    "time/wait_s": Counter("paceline_learner_wait_seconds", "Time spent waiting for groups"),
     "time/update_s": Counter("paceline_learner_update_seconds", "Time spent updating"),
 }
 

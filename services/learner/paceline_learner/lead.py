@@ -3,7 +3,9 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
 
 from paceline.chat import Chat
 from paceline.config import RunConfig
@@ -11,12 +13,13 @@ from paceline.errors import PacelineError
 from paceline.proto.trajectory_pb2 import Batch
 from paceline.run_folder import RunFolder
 from paceline.status import Phase
+from paceline.streams import is_tombstone
 from paceline.weights import Weights
 from paceline_learner import metrics
 from paceline_learner.coordinator import Stopped
 from paceline_learner.diagnosis import Diagnosis
 from paceline_learner.hub import Hub
-from paceline_learner.retention import Retention
+from paceline_learner.saving import Saving
 from paceline_learner.schedule import Filled
 from paceline_learner.session import Session
 
@@ -40,25 +43,32 @@ class Follower:
     def record(self, step: int, update: dict[str, float]) -> None:
         pass
 
-    def saved(self, step: int) -> None:
+    def confirm(self) -> None:
         pass
 
-    async def finish(self) -> None:
+    def saving(self, step: int, writing: Future[None]) -> None:
+        pass
+
+    async def lacks_checkpoint(self, step: int) -> bool:
+        return False
+
+    async def finish(self, write_model: Callable[[Path], None] | None) -> None:
         pass
 
 
 class Lead(Follower):
-    """A reason to stop becomes a `stop` batch, so that all ranks save a checkpoint before `finish` raises it."""
+    """A reason to stop becomes a `stop` batch, so that all ranks save a checkpoint before it is reported."""
 
     def __init__(self, config: RunConfig, session: Session) -> None:
-        self.chat, self._service, self._coordinator = session.chat, session.service, session.coordinator
+        self.chat, self._session, self._coordinator = session.chat, session, session.coordinator
         self._control, self._folder = session.coordinator.control, RunFolder(config.output_dir)
-        self._diagnosis, self._retention = Diagnosis(config), Retention(config.checkpoint, self._folder)
+        self._diagnosis, self._saving = Diagnosis(config), Saving(config, self._coordinator.intake, session.state.step)
         self._hub = Hub(config.hub) if config.hub else None
         self._filled = Filled()
         self._seconds: Counter[str] = Counter()
         self._last_step_ended = 0.0
-        self._ending: Exception | None = None
+        self.ending: Exception | None = None
+        """Why the run ends before its time."""
 
     @contextlib.contextmanager
     def phase(self, name: Phase) -> Iterator[None]:
@@ -70,29 +80,32 @@ class Lead(Follower):
         assert weights
         with self._unless_ending():
             await self._coordinator.publish(version, weights)
-            await self._service.set_ready()
+            await self._session.service.set_ready()
 
     async def collect(self, step: int) -> Batch:
         filled = None
         with self._unless_ending():
             if not self._last_step_ended:
-                await self._coordinator.first_push_done()
+                await self._coordinator.under_way(step)
                 self._last_step_ended, self._seconds = time.monotonic(), Counter()
             with self.phase("wait"):
                 filled = await self._coordinator.collect(step)
             if filled:
                 self._diagnosis.check_groups(filled)
         await self._coordinator.clear_shared_gpu()
-        if self._ending:
+        if self.ending:
             return Batch(stop=True)
         self._filled = filled or Filled()
         wanted, self._control.checkpoint_wanted = self._control.checkpoint_wanted, False
-        return Batch(groups=self._filled.in_order(), checkpoint=wanted)
+        return Batch(
+            groups=self._filled.in_order(), checkpoint=wanted and (bool(filled) or self._saving.step < step - 1)
+        )
 
     def record(self, step: int, update: dict[str, float]) -> None:
         now = time.monotonic()
         times = {f"time/{name}_s": float(self._seconds[name]) for name in _TIMED}
-        row = {"step": step, **metrics.of_step(self._filled, step), **update}
+        set_aside = sum(map(is_tombstone, self._filled.in_order() + self._filled.replaced))
+        row = {"step": step, **metrics.of_step(self._filled, step), "groups/set_aside": set_aside, **update}
         self._coordinator.records.step(
             row | {"time/step_s": now - self._last_step_ended} | times, self._filled.in_order()
         )
@@ -100,23 +113,36 @@ class Lead(Follower):
         with self._unless_ending():
             self._diagnosis.check_update(update)
 
-    def saved(self, step: int) -> None:
-        self._retention.saved(step)
+    def confirm(self) -> None:
+        """The last word on a checkpoint: its steps' metrics are on disk, and the run is still this learner's."""
+        self._coordinator.records.sync()
+        self._session.incarnation.check()
 
-    async def finish(self) -> None:
+    def saving(self, step: int, writing: Future[None]) -> None:
+        self._saving.follow(step, writing)
+
+    async def lacks_checkpoint(self, step: int) -> bool:
         with self.phase("finishing"), self._unless_ending():
             await self._coordinator.finish_evaluations()
-            await self._coordinator.wait_for(self._retention.commands)
+        if lacks := await self._saving.lacks(step):
+            await self._coordinator.clear_shared_gpu()
+        return lacks
+
+    async def finish(self, write_model: Callable[[Path], None] | None) -> None:
+        if write_model:
+            await self._saving.write_model(write_model, self.confirm)
+        with self._unless_ending():
+            await self._coordinator.wait_for(self._saving.retention.commands)
             if self._hub:
                 await self._coordinator.wait_for([self._hub.upload(self._folder)])
-        await self._retention.close()
-        if isinstance(self._ending, PacelineError):
-            raise self._ending
+        await self._saving.retention.close()
+        # A finished run has no use for its log, and a replay of a failed one would only fail again.
+        self._session.keeps_log = isinstance(self.ending, Stopped)
 
     @contextlib.contextmanager
     def _unless_ending(self) -> Iterator[None]:
         try:
             yield
         except (Stopped, PacelineError) as reason:
-            self._ending = self._ending or reason
+            self.ending = self.ending or reason
             self._control.stop()

@@ -4,16 +4,18 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from paceline.config import RunConfig
 from paceline.errors import PacelineError, is_out_of_memory
 from paceline.proto.trajectory_pb2 import Batch
 from paceline.run_folder import RunFolder
-from paceline_learner.checkpoints import Checkpoints, State
+from paceline_learner.checkpoints import Checkpoints
 from paceline_learner.export import export
 from paceline_learner.lead import Follower
 from paceline_learner.ranks import Ranks
+from paceline_learner.saved_state import State
 from paceline_learner.trainer import Trainer
 
 P = ParamSpec("P")
@@ -33,31 +35,40 @@ class Loop:
 
     async def run(self, state: State) -> None:
         config, ranks, lead, compute = self._config, self._ranks, self._lead, self._compute
-        folder, step = RunFolder(config.output_dir), state.step
-        trainer, checkpoints = await compute(Trainer, config, ranks), Checkpoints(folder, ranks, state)
+        trainer, step = await compute(Trainer, config, ranks), state.step
+        checkpoints = Checkpoints(RunFolder(config.output_dir), ranks, state, lead.confirm)
         await compute(checkpoints.load, trainer)
-        write_model = partial(export, trainer, lead.chat)
+        weights = await compute(trainer.weights)
+
+        def model_writer() -> Callable[[Path], None] | None:
+            return partial(export, trainer, lead.chat, weights) if lead.chat and weights else None
+
+        async def save() -> None:
+            with lead.phase("checkpoint"):
+                write_model = model_writer() if config.checkpoint.export else None
+                lead.saving(step, await compute(checkpoints.save, trainer, step, write_model))
 
         while True:
             with lead.phase("publish"):
-                await lead.publish(step, await compute(trainer.hand_over))
+                await compute(trainer.make_way)
+                await lead.publish(step, weights)
             if step == config.steps:
-                await compute(write_model, folder.path)
                 break
             batch = await lead.collect(step + 1)
             batch = Batch.FromString(await compute(ranks.share_bytes, batch.SerializeToString()))
+            if batch.stop:
+                break
             if batch.groups:
                 with lead.phase("update"):
                     metrics = await compute(trainer.update, batch.groups, step := step + 1)
                 lead.record(step, metrics)
-            due = batch.stop or batch.checkpoint or step % config.checkpoint.every == 0 or step == config.steps
-            if due and step > checkpoints.newest.step:
-                with lead.phase("checkpoint"):
-                    await compute(checkpoints.save, trainer, step, write_model if config.checkpoint.export else None)
-                    lead.saved(step)
-            if batch.stop:
-                break
-        await lead.finish()
+                with lead.phase("publish"):
+                    weights = await compute(trainer.weights)
+            if batch.checkpoint or (batch.groups and (step % config.checkpoint.every == 0 or step == config.steps)):
+                await save()
+        while await compute(ranks.share_bytes, b"again" if await lead.lacks_checkpoint(step) else b""):
+            await save()
+        await lead.finish(model_writer() if step == config.steps else None)
 
     async def _compute(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:

@@ -57,6 +57,9 @@ class Adapters:
         return name.replace(".base_layer.", "."), tensor
 
     def save(self, folder: Path, tensors: dict[str, Tensor]) -> None:
-        """Writes the adapters, given under the model's own names, as peft loads them."""
-        state = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
+        """Writes the adapters, given as replicas take them, as peft loads them."""
+        state = {}
+        for name in (name for name, parameter in self._peft.named_parameters() if parameter.requires_grad):
+            theirs, _ = self.outside(name.removeprefix("base_model.model."), torch.empty(0, 0))
+            state[name] = (tensors[theirs].T if self._transposed else tensors[theirs]).contiguous().clone()
         self._peft.save_pretrained(str(folder), state_dict=state, save_embedding_layers=False)

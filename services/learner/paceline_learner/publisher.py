@@ -3,6 +3,9 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import grpc
 import torch
@@ -11,7 +14,7 @@ from prometheus_client import Gauge, Histogram
 from paceline import link, rpc
 from paceline.errors import summary
 from paceline.logs import log
-from paceline.proto.rollout_pb2 import Done, Manifest, Replica
+from paceline.proto.rollout_pb2 import Manifest, Replica, SleepRequest
 from paceline.proto.rollout_pb2_grpc import RolloutStub
 from paceline.streams import Streams
 from paceline.weights import Weights
@@ -20,21 +23,32 @@ _REPLICAS = Gauge("paceline_learner_replicas", "Live rollout replicas")
 _PUSH_SECONDS = Histogram("paceline_learner_push_seconds", "Time from the start of a push until its replica uses it")
 
 _SWAP_SECONDS = 900
+_UNREACHABLE = grpc.StatusCode.UNAVAILABLE
+
+T = TypeVar("T")
+
+
+def _on_own_thread(work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+    """In a shared pool, transfers to a few frozen replicas would hold up all the others."""
+    thread = ThreadPoolExecutor(1, "link")
+    done = asyncio.wrap_future(thread.submit(work, *arguments))
+    thread.shutdown(wait=False)
+    return done
 
 
 class Feed:
     """The learner's end of one replica's link."""
 
-    def __init__(self, replica: Replica, host: str, device: torch.device) -> None:
-        self._replica, self._host, self._device = replica, host, device
+    def __init__(self, replica: Replica, incarnation: str, host: str, device: torch.device) -> None:
+        self._replica, self._incarnation, self._host, self._device = replica, incarnation, host, device
         self._channel = rpc.channel([replica.address])
         self._stub = RolloutStub(self._channel)
         self._link: link.Link | None = None
 
-    async def push(self, weights: Weights, incarnation: int, version: int) -> None:
+    async def push(self, weights: Weights, version: int) -> None:
         """Returns once the replica samples from these weights. After a failure, the next push makes a new link."""
         manifest = Manifest(
-            incarnation=incarnation, version=version, trained=weights.trained.part, lora_scale=weights.lora_scale
+            incarnation=self._incarnation, version=version, trained=weights.trained.part, lora_scale=weights.lora_scale
         )
         buffers = [weights.trained]
         if weights.frozen and not self._link:
@@ -46,14 +60,15 @@ class Feed:
             deadline = buckets * link.TIMEOUT.total_seconds() + _SWAP_SECONDS
             await asyncio.gather(
                 self._stub.Push(manifest, timeout=deadline, metadata=rpc.credentials()),
-                asyncio.to_thread(carrier.carry, *(buffer.data for buffer in buffers)),
+                _on_own_thread(carrier.carry, *(buffer.data for buffer in buffers)),
             )
         except BaseException:
             self._disconnect()
             raise
 
     async def sleep(self) -> None:
-        await self._stub.Sleep(Done(), timeout=_SWAP_SECONDS, metadata=rpc.credentials())
+        request = SleepRequest(incarnation=self._incarnation)
+        await self._stub.Sleep(request, timeout=_SWAP_SECONDS, metadata=rpc.credentials())
 
     async def close(self) -> None:
         self._disconnect()
@@ -61,10 +76,11 @@ class Feed:
 
     async def _connect(self) -> link.Link:
         request, store = link.invite(self._host, link.backend_between(link.gpu_id(self._device), self._replica.gpu))
+        request.incarnation = self._incarnation
         log.info("linking to %s over %s", self._replica.name, request.backend)
         _, made = await asyncio.gather(
             self._stub.Link(request, timeout=link.TIMEOUT.total_seconds(), metadata=rpc.credentials()),
-            asyncio.to_thread(link.Link, request, self._host, self._device, store),
+            _on_own_thread(link.Link, request, self._host, self._device, store),
         )
         return made
 
@@ -75,15 +91,15 @@ class Feed:
 
 
 class Publisher:
-    def __init__(self, streams: Streams, incarnation: int, host: str, device: torch.device) -> None:
+    def __init__(self, streams: Streams, incarnation: str, host: str, device: torch.device) -> None:
         self._streams, self._incarnation, self._host, self._device = streams, incarnation, host, device
         self._newest: tuple[int, Weights] | None = None
         self._asleep = False
         self._changed = asyncio.Condition()
         self._feeding: dict[str, asyncio.Task[None]] = {}
         self._sleeping: set[str] = set()
-        self.delivered = asyncio.Event()
-        """Set once any replica has had a push."""
+        self.delivered = False
+        """Whether any replica has had a push."""
 
     @property
     def replicas(self) -> int:
@@ -102,22 +118,22 @@ class Publisher:
             self._changed.notify_all()
             await self._changed.wait_for(lambda: self._sleeping >= self._feeding.keys())
 
-    async def run(self) -> None:
+    async def run(self, on_news: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 living = {replica.name: replica for replica in await self._streams.replicas()}
                 async with self._changed:
                     for name in self._feeding.keys() - living.keys():
-                        log.warning("the replica %s is gone", name)
+                        log.warning("the replica %s is gone%s", name, "" if living else "; waiting for another")
                         self._feeding.pop(name).cancel()
                         self._changed.notify_all()
                     for name in living.keys() - self._feeding.keys():
-                        self._feeding[name] = tasks.create_task(self._keep_fed(living[name]))
+                        self._feeding[name] = tasks.create_task(self._keep_fed(living[name], on_news))
                 _REPLICAS.set(len(living))
                 await asyncio.sleep(1 if living else 0.1)
 
-    async def _keep_fed(self, replica: Replica) -> None:
-        feed, has = Feed(replica, self._host, self._device), None
+    async def _keep_fed(self, replica: Replica, on_news: Callable[[], None]) -> None:
+        feed, has = Feed(replica, self._incarnation, self._host, self._device), None
 
         def behind() -> bool:
             return self._newest is not None and self._newest[0] != has
@@ -138,10 +154,15 @@ class Publisher:
                     else:
                         self._sleeping.discard(replica.name)
                         has = await self._push_newest(feed)
+                        on_news()
                 except (grpc.RpcError, RuntimeError) as error:
                     cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else summary(error)
                     log.warning("cannot reach the replica %s, and will try again: %s", replica.name, cause)
-                    await asyncio.sleep(2)
+                    if restless() and isinstance(error, grpc.aio.AioRpcError) and error.code() == _UNREACHABLE:
+                        self._sleeping.add(replica.name)  # or it would hold up a last checkpoint
+                    else:
+                        await asyncio.sleep(1)
+                    has = None
         finally:
             self._sleeping.discard(replica.name)
             await feed.close()
@@ -149,8 +170,8 @@ class Publisher:
     async def _push_newest(self, feed: Feed) -> int:
         assert self._newest
         (version, weights), started = self._newest, time.monotonic()
-        await feed.push(weights, self._incarnation, version)
+        await feed.push(weights, version)
         _PUSH_SECONDS.observe(time.monotonic() - started)
         log.info("pushed version %d in %.3f s", version, time.monotonic() - started)
-        self.delivered.set()
+        self.delivered = True
         return version

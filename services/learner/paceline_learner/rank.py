@@ -2,17 +2,18 @@
 
 import asyncio
 import os
-import signal
 
 from pydantic import BaseModel
 
 from paceline.config import RunConfig
+from paceline.errors import TERMINATED, PacelineError
 from paceline.logs import run_logged
-from paceline_learner.checkpoints import State
 from paceline_learner.job import JOB_VARIABLE, Job
 from paceline_learner.lead import Follower, Lead
 from paceline_learner.loop import Loop
+from paceline_learner.pulse import Pulse
 from paceline_learner.ranks import Ranks
+from paceline_learner.saved_state import State
 from paceline_learner.session import open_session
 
 
@@ -23,8 +24,8 @@ class _Start(BaseModel):
     state: State
 
 
-async def _lead(job: Job, ranks: Ranks) -> None:
-    config = job.config
+async def _lead(job: Job, ranks: Ranks, pulse: Pulse) -> bool:
+    config, events = job.config, asyncio.get_running_loop()
     async with open_session(job, ranks.device) as session:
         lead = await asyncio.to_thread(Lead, config, session)
         if config.rollout.gpu_share or config.rollout.sleep:
@@ -33,21 +34,45 @@ async def _lead(job: Job, ranks: Ranks) -> None:
         await asyncio.to_thread(
             ranks.share_bytes, _Start(config=config, state=session.state).model_dump_json().encode()
         )
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, session.coordinator.control.stop)
+
+        control = session.coordinator.control
+
+        def stop() -> None:
+            if not (session.service.ready or control.stopping):
+                _leave()
+            events.call_soon_threadsafe(control.stop)
+
+        pulse.on_sigterm = stop
         await Loop(config, ranks, lead).run(session.state)
+        pulse.on_sigterm = lambda: None
+    if isinstance(lead.ending, PacelineError):
+        raise lead.ending
+    return lead.ending is None
 
 
 async def _follow(ranks: Ranks) -> None:
     start = _Start.model_validate_json(ranks.share_bytes(b""))
-    # torchrun passes a SIGTERM on to every rank. The first decides when all stop, so that they save together.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     await Loop(start.config, ranks, Follower()).run(start.state)
 
 
-async def main() -> None:
-    ranks = Ranks()
-    await (_lead(Job.model_validate_json(os.environ[JOB_VARIABLE]), ranks) if ranks.leads else _follow(ranks))
+def _leave() -> None:
+    """Before the first step there is nothing to save."""
+    os._exit(TERMINATED)
+
+
+async def main() -> int:
+    ranks, finished = Ranks(), False
+    # The first rank decides when all stop, so that they save together.
+    pulse = Pulse(ranks.count, on_sigterm=_leave if ranks.leads else lambda: None)
+    if ranks.leads:
+        finished = await _lead(Job.model_validate_json(os.environ[JOB_VARIABLE]), ranks, pulse)
+    else:
+        await _follow(ranks)
+    unfinished = pulse.terminated and not finished
+    pulse.ending = True
+    status = ranks.share_bytes(b"terminated" if unfinished else b"")
     ranks.leave()
+    return TERMINATED if status else 0
 
 
 if __name__ == "__main__":

@@ -4,11 +4,12 @@ import asyncio
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from paceline.config.run import CheckpointConfig
 from paceline.logs import log
-from paceline.run_folder import RunFolder
+from paceline.run_folder import RunFolder, draft_of
 
 COMMAND_SECONDS = 6 * 3600
 
@@ -20,6 +21,7 @@ class Retention:
         self._config, self._folder = config, folder
         self._in_use: set[int] = set()
         self._turn = asyncio.Lock()
+        self._deleter = ThreadPoolExecutor(1, "retention")
         self.commands: set[asyncio.Task[None]] = set()
 
     def saved(self, step: int) -> None:
@@ -33,6 +35,7 @@ class Retention:
         for task in self.commands:
             task.cancel()
         await asyncio.gather(*self.commands, return_exceptions=True)
+        await asyncio.to_thread(self._deleter.shutdown)
 
     def _prune(self) -> None:
         keep_every = self._config.keep_every
@@ -40,7 +43,7 @@ class Retention:
             if step not in self._in_use and not (keep_every and step % keep_every == 0):
                 # Renamed first, so that a crash cannot leave half a checkpoint under a whole one's name.
                 path = self._folder.checkpoint(step)
-                shutil.rmtree(path.rename(path.with_name(f".{path.name}.draft")))
+                self._deleter.submit(shutil.rmtree, path.rename(draft_of(path)))
 
     async def _run(self, step: int) -> None:
         model, output = self._folder.checkpoint(step) / "model", self._folder.logs / "command.log"

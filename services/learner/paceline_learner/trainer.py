@@ -100,14 +100,12 @@ class Trainer:
         trained = self._buffer(self.trained)
         return Weights(trained, self._frozen, self.adapters.scale if self.adapters else 0.0) if trained else None
 
-    def hand_over(self) -> Weights | None:
-        """Takes the weights to publish, and leaves a shared GPU to the sampler."""
-        weights = self.weights()
+    def make_way(self) -> None:
+        """Leaves a shared GPU to the sampler."""
         if self._config.learner.offload_while_sampling:
             self.zero.offload()
         if self._config.rollout.sleep:
             torch.cuda.empty_cache()
-        return weights
 
     def state(self) -> Iterator[tuple[str, Tensor]]:
         """All that a resume needs beyond the model's own files."""

@@ -13,7 +13,6 @@ import torch
 from paceline import streams
 from paceline.chat import Chat
 from paceline.config import RunConfig
-from paceline.errors import PacelineError, is_out_of_memory
 from paceline.link import gpu_id
 from paceline.logs import log
 from paceline.proto import rollout_pb2, rollout_pb2_grpc
@@ -25,6 +24,9 @@ from paceline_rollout.engines.vllm import VllmEngine
 from paceline_rollout.episodes import run_group
 from paceline_rollout.receiver import Receiver
 from paceline_rollout.replica import Replica
+
+_REWARD_PATIENCE_SECONDS = 600
+"""Time for the reward service to be restarted, on another machine if need be."""
 
 
 def start_engine(config: RunConfig, chat: Chat, device: torch.device) -> Engine:
@@ -40,13 +42,14 @@ async def serve(config: RunConfig, listen: Listen, reward_addresses: Sequence[st
     service = Service("rollout", listen)
     receiver = Receiver(listen.reachable_host, device)
     rollout_pb2_grpc.add_RolloutServicer_to_server(receiver, service.grpc)
-    async with service.running(), streams.connect(config) as redis, RewardClient(reward_addresses) as reward:
-        try:
-            chat = await asyncio.to_thread(Chat, config)
-            receiver.engine = engine = await asyncio.to_thread(start_engine, config, chat, device)
-            with contextlib.closing(engine):
-                if config.rollout.sleep:
-                    await engine.sleep()
+    reward = RewardClient(reward_addresses, _REWARD_PATIENCE_SECONDS, 2 * _REWARD_PATIENCE_SECONDS)
+    async with service.running(), reward:
+        chat = await asyncio.to_thread(Chat, config)
+        with contextlib.closing(await asyncio.to_thread(start_engine, config, chat, device)) as engine:
+            if config.rollout.sleep:
+                await engine.sleep()
+            async with streams.connect(config) as redis:
+                receiver.engine, receiver.owner = engine, redis.owner
                 name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
                 replica = Replica(
                     rollout_pb2.Replica(name=name, address=service.grpc_address, gpu=gpu_id(device)),
@@ -55,13 +58,7 @@ async def serve(config: RunConfig, listen: Listen, reward_addresses: Sequence[st
                     functools.partial(run_group, engine=engine, chat=chat, reward=reward, config=config),
                     config.rollout.max_episodes or engine.max_episodes,
                 )
-                running = asyncio.create_task(replica.run())
                 for number in (signal.SIGTERM, signal.SIGINT):
-                    asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+                    asyncio.get_running_loop().add_signal_handler(number, replica.drain)
                 await service.set_ready()
-                with contextlib.suppress(asyncio.CancelledError):
-                    await running
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise PacelineError("the sampler ran out of memory: lower rollout.max_episodes") from error
-            raise
+                await replica.run()
