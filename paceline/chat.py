@@ -20,6 +20,7 @@ from paceline.errors import PacelineError, summary
 from paceline.logs import log
 
 Messages = list[dict[str, Any]]
+Schemas = list[dict[str, Any]]
 
 # Verifiers read these tags, so they are text even where a tokenizer calls them special.
 _TAGS = {"<think>", "</think>", "<answer>", "</answer>"}
@@ -44,10 +45,10 @@ class Chat:
         self.context_length: int | None = getattr(text_model, "max_position_embeddings", None)
         self.tokenizer = tokenizer = _load_tokenizer(config, getattr(text_model, "vocab_size", None))
         self._template: str | None = tokenizer.get_chat_template() if tokenizer.chat_template else None
-        self._raw = config.data.raw_text or not self._template
+        self.raw = config.data.raw_text or not self._template
         self._options = config.data.chat_template_kwargs
         for name in self._options:
-            if self._raw or name not in str(self._template):
+            if self.raw or name not in str(self._template):
                 log.warning(f"data.chat_template_kwargs.{name} has no effect: no chat template in use reads it")
 
         added = {index: token for index, token in tokenizer.added_tokens_decoder.items() if token.content not in _TAGS}
@@ -65,7 +66,7 @@ class Chat:
         )
 
         # Checkpoints hold this, so nothing in it may depend on a library's version.
-        rendering = [vocabulary, self._bos, self._raw or [self._template, self._options]]
+        rendering = [vocabulary, self._bos, self.raw or [self._template, self._options]]
         self.fingerprint = xxh3_128_hexdigest(json.dumps(rendering, sort_keys=True, default=str).encode())
         # Llama's template prints the date. That must renew cached ids, yet not stop a resume on the next day.
         today = date.today() if "strftime_now" in str(self._template) else ""
@@ -73,7 +74,7 @@ class Chat:
         rules = xxh3_128_hexdigest(f"{backend and backend.to_str()} {tokenizer.special_tokens_map}".encode())
         self.cache_key = f"{self.fingerprint} {rules} {transformers.__version__} {today}"
 
-    def render(self, prompt: str | Messages, system_prompt: str | None = None) -> str:
+    def render(self, prompt: str | Messages, system_prompt: str | None = None, tools: Schemas | None = None) -> str:
         """A prompt as `tokenize` takes it. A last message from the assistant is left open, to be continued."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not any(message["content"].strip() for message in messages):
@@ -82,7 +83,7 @@ class Chat:
             messages = [messages[0] | {"content": f"{system_prompt}\n\n{messages[0]['content']}"}, *messages[1:]]
         elif system_prompt:
             messages = [{"role": "system", "content": system_prompt}, *messages]
-        if self._raw:
+        if self.raw:
             text = "\n\n".join(message["content"] for message in messages)
             return text if text.startswith(self._bos) else self._bos + text
         if isinstance(prompt, str) and (token := self._special.match(prompt.lstrip())):
@@ -92,10 +93,23 @@ class Chat:
             )
         quoted = [each | {"content": self._special.sub(_quote, each["content"])} for each in messages]
         prefilled = messages[-1]["role"] == "assistant"
-        try:
-            return self._apply(quoted, add_generation_prompt=not prefilled, continue_final_message=prefilled)
-        except (TemplateError, TypeError, ValueError) as error:
-            raise PacelineError(f"the chat template cannot render the prompt: {error}") from None
+        return self._render(quoted, tools=tools, add_generation_prompt=not prefilled, continue_final_message=prefilled)
+
+    def render_reply(self, messages: Messages, tools: Schemas | None) -> str:
+        """All that the template writes between an answer's last word and the next one's first, around these messages.
+
+        The answer is a stand-in, so a template that rewrites earlier turns has nothing of the model's to rewrite.
+        """
+        mark = uuid.uuid4().hex
+        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": mark}, *messages]
+        _, found, reply = self._render(turns, tools=tools, add_generation_prompt=True).partition(mark)
+        if not found:
+            raise PacelineError("the chat template leaves out earlier answers, so it cannot hold several turns")
+        return reply
+
+    def inert(self, text: str) -> str:
+        """Text from outside, marked so that `tokenize` finds no added token in it, special or not."""
+        return re.sub(f"(?={self._added.pattern}).", _quote, text, flags=re.DOTALL)
 
     def tokenize(self, rendered: Sequence[str]) -> list[list[int]]:
         """Special-token text that came from inside a message stays text, so a row cannot end its own turn."""
@@ -134,8 +148,14 @@ class Chat:
                 return int(self.tokenizer.convert_tokens_to_ids(token[0]))
         return None
 
-    def _apply(self, messages: Messages, **flags: bool) -> str:
-        return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **flags, **self._options))
+    def _render(self, messages: Messages, tools: Schemas | None, **flags: bool) -> str:
+        try:
+            return self._apply(messages, **flags, **{"tools": tools} if tools else {})
+        except (TemplateError, TypeError, ValueError) as error:
+            raise PacelineError(f"the chat template cannot render the prompt: {error}") from None
+
+    def _apply(self, messages: Messages, **flags: Any) -> str:
+        return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **flags | self._options))
 
     def _encode(self, texts: list[str], **flags: bool) -> list[list[int]]:
         # The text already holds its BOS, from the template or from `render`.

@@ -1,28 +1,36 @@
 """The client of the reward service. A failure to grade comes back as a missing reward, never as a 0."""
 
 import asyncio
+import contextlib
+import json
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeVar
 
 import grpc
 
 from paceline import rpc
 from paceline.errors import PacelineError
-from paceline.proto.reward_pb2 import CheckRequest, Score, ScoreManyRequest, ScoreRequest, Task
+from paceline.proto.reward_pb2 import CheckRequest, Move, Reply, Score, ScoreManyRequest, ScoreRequest, Task
 from paceline.proto.reward_pb2_grpc import RewardStub
 
 # The most that the service takes in one request.
 MAX_ANSWERS, MAX_ANSWER_CHARACTERS = 1024, 1 << 20
 
-_ATTEMPTS = 3
+ATTEMPTS = 3
 _CHECK_TASKS, _CHECK_BYTES = 4000, 8 << 20
 _SHOWN_PROBLEMS = 5
 
+T = TypeVar("T")
 
-class _Interrupted(PacelineError):
+
+class Interrupted(PacelineError):
     """A replica took the call and did not finish it. Another try may succeed."""
+
+
+class Crashed(PacelineError):
+    """One episode's environment broke. The rest of its group goes on."""
 
 
 class RewardClient:
@@ -36,6 +44,7 @@ class RewardClient:
 
     def __init__(self, addresses: Sequence[str], patience: float = 120, deadline: float = 600) -> None:
         self._addresses, self._patience, self._deadline = addresses, patience, deadline
+        self._name = f"the reward service at {', '.join(addresses)}"
 
     async def __aenter__(self) -> Self:
         self._channel = rpc.channel(self._addresses)
@@ -47,20 +56,27 @@ class RewardClient:
 
     async def score(self, request: ScoreRequest) -> list[Score]:
         """One score for each answer. Those that still fail after a few tries have `failure` and no `reward`."""
-        scores = [Score()] * len(request.answers)
-        for attempt in range(1, _ATTEMPTS + 1):
-            last = attempt == _ATTEMPTS
+
+        async def once() -> tuple[Sequence[Score], bool]:
             try:
-                # The whole group goes again, as a reward function may compare its answers.
-                fresh = (await self._call(self._stub.Score, request)).scores
+                return (await self._call(self._stub.Score, request)).scores, True
             except PacelineError as error:
-                fresh = [Score(failure=str(error))] * len(scores)
-                last |= not isinstance(error, _Interrupted)
-            scores = [old if old.HasField("reward") else new for old, new in zip(scores, fresh, strict=True)]
-            if last or all(score.HasField("reward") for score in scores):
-                break
-            await asyncio.sleep(0.1 * attempt)
-        return scores
+                return [Score(failure=str(error))] * len(request.answers), isinstance(error, Interrupted)
+
+        return await _scored(once)
+
+    @contextlib.asynccontextmanager
+    async def play(self, opening: Move.Open) -> AsyncIterator["Play"]:
+        """Takes a place for a multi-turn group on a replica that has room. Leaving ends its environments."""
+
+        async def open_stream(_timeout: float) -> Play:
+            play = Play(self._stub.Play(metadata=rpc.credentials()), self._failure, self._deadline)
+            stack.callback(play.close)
+            await play.open(opening)
+            return play
+
+        with contextlib.ExitStack() as stack:
+            yield await self._when_served(open_stream)
 
     async def score_many(self, requests: Sequence[ScoreRequest]) -> list[list[Score]]:
         """`score` for several groups that fit in one request. It is cheaper, but each waits for the slowest."""
@@ -92,27 +108,105 @@ class RewardClient:
     async def _call(self, method: Any, request: ScoreRequest | ScoreManyRequest | CheckRequest) -> Any:
         if request.ByteSize() > rpc.MAX_MESSAGE_BYTES:
             raise PacelineError(f"a request may hold at most {rpc.MAX_MESSAGE_BYTES >> 20} MiB")
-        service = f"the reward service at {', '.join(self._addresses)}"
+        return await self._when_served(lambda timeout: method(request, timeout=timeout, metadata=rpc.credentials()))
+
+    async def _when_served(self, call: Callable[[float], Awaitable[T]]) -> T:
+        """Waits for a replica that is reachable and has room. `call` is given the seconds that are left."""
         end, pause = time.monotonic() + self._deadline, 0.02
         while True:
             try:
                 if self._channel.get_state() != grpc.ChannelConnectivity.READY:
                     async with asyncio.timeout(self._patience):
                         await self._channel.channel_ready()
-                return await method(request, timeout=end - time.monotonic(), metadata=rpc.credentials())
+                return await call(end - time.monotonic())
             except TimeoutError:
-                raise PacelineError(f"{service} could not be reached for {self._patience:g} seconds") from None
+                raise PacelineError(f"{self._name} could not be reached for {self._patience:g} seconds") from None
             except grpc.aio.AioRpcError as error:
-                match error.code():
-                    case grpc.StatusCode.RESOURCE_EXHAUSTED if time.monotonic() + 2 * pause < end:
-                        await asyncio.sleep(pause * random.uniform(0.5, 1.5))
-                        pause = min(2 * pause, 1)
-                    case grpc.StatusCode.DEADLINE_EXCEEDED:
-                        raise PacelineError(f"{service} did not answer within {self._deadline:g} seconds") from None
-                    case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.CANCELLED | grpc.StatusCode.UNKNOWN:
-                        raise _Interrupted(f"{service} failed: {error.details()}") from None
-                    case _:
-                        raise PacelineError(f"{service} refused: {error.details()}") from None
+                if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED or time.monotonic() + 2 * pause >= end:
+                    raise self._failure(error) from None
+                await asyncio.sleep(pause * random.uniform(0.5, 1.5))
+                pause = min(2 * pause, 1)
+
+    def _failure(self, error: Exception) -> PacelineError:
+        """What a failed call or stream comes to."""
+        if not isinstance(error, grpc.aio.AioRpcError) or error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return PacelineError(f"{self._name} did not answer within {self._deadline:g} seconds")
+        if error.code().name in ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "ABORTED", "INTERNAL"):
+            return Interrupted(f"{self._name} failed: {error.details()}")
+        return PacelineError(f"{self._name} refused: {error.details()}")
+
+
+class Play:
+    """One group's stream. Its members move side by side, each awaiting its own reply."""
+
+    def __init__(self, stream: Any, failure: Callable[[Exception], PacelineError], deadline: float) -> None:
+        self._stream, self._failure, self._deadline = stream, failure, deadline
+        self._writing, self._reader = asyncio.Lock(), asyncio.create_task(self._read())
+        self._replies: dict[int, asyncio.Future[Reply]] = {}
+        self.tools: list[dict[str, Any]] = []
+
+    async def open(self, opening: Move.Open) -> None:
+        """Lets gRPC's own error through, so that a full replica can be told from a lost one."""
+        try:
+            self.tools = json.loads((await self._exchange(Move(open=opening))).tools_json)
+        except TimeoutError as error:
+            raise self._failure(error) from None
+
+    async def move(self, move: Move) -> Reply:
+        try:
+            reply = await self._exchange(move)
+        except (grpc.aio.AioRpcError, TimeoutError) as error:
+            raise self._failure(error) from None
+        if reply.crash:
+            raise Crashed(reply.crash)
+        return reply
+
+    async def score(self, request: ScoreRequest) -> list[Score]:
+        async def once() -> tuple[Sequence[Score], bool]:
+            return (await self.move(Move(score=request))).scores, True
+
+        return await _scored(once)
+
+    def close(self) -> None:
+        self._reader.cancel()
+        self._stream.cancel()
+
+    async def _exchange(self, move: Move) -> Reply:
+        reply = self._replies[move.member] = asyncio.Future[Reply]()
+        async with asyncio.timeout(self._deadline):
+            async with self._writing:
+                # A write to a stream that has ended does not say why. The reader does.
+                with contextlib.suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
+                    await self._stream.write(move)
+            await asyncio.wait([reply, self._reader], return_when=asyncio.FIRST_COMPLETED)
+        if not reply.done():
+            raise self._reader.result()
+        return reply.result()
+
+    async def _read(self) -> Exception:
+        """Hands out replies until the stream ends, and returns the cause."""
+        try:
+            async for reply in self._stream:
+                self._replies.pop(reply.member).set_result(reply)
+        except grpc.aio.AioRpcError as error:
+            return error
+        return Interrupted("the reward service ended a group's stream")
+
+
+async def _scored(once: Callable[[], Awaitable[tuple[Sequence[Score], bool]]]) -> list[Score]:
+    """Fills in missing rewards for as long as `once` says that another try may help.
+
+    The whole group goes again, as a reward function may compare its answers.
+    """
+    scores: Sequence[Score] = ()
+    for attempt in range(ATTEMPTS):
+        if attempt:
+            await asyncio.sleep(0.1 * attempt)
+        fresh, may_help = await once()
+        scores = [old if old.HasField("reward") else new for old, new in zip(scores or fresh, fresh, strict=True)]
+        if not may_help or all(score.HasField("reward") for score in scores):
+            break
+    return list(scores)
 
 
 def _batches(tasks: Iterable[Task]) -> Iterator[list[Task]]:

@@ -28,6 +28,12 @@ def located(path: Path, error: BaseException) -> str:
     return f"{path}{f', line {lines[-1]}' if lines else ''}: {summary(error)[:500]}"
 
 
+def shortened(text: str, limit: int) -> str:
+    """Keeps `limit` characters, from both ends: that is where errors and a template's mistakes show."""
+    half, hidden = limit // 2, len(text) - limit // 2 * 2
+    return f"{text[:half]} [... {hidden:,} characters ...] {text[-half:]}" if len(text) > limit else text
+
+
 @functools.cache
 def _import(path: Path, source: bytes) -> ModuleType:
     """Once for all of a file's functions, and again if it is edited."""

@@ -1,10 +1,10 @@
 """Settings of the reward service, and the names by which verifiers are chosen."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
-from paceline.config.section import Section, UserFunction
+from paceline.config.section import Section, UserFunction, locate_function
 
 # Each verifier, with what verl's `data_source` and open-instruct's `dataset` columns call it.
 _ALIASES = {
@@ -18,6 +18,7 @@ _ALIASES = {
     "judge": "general-quality general-quality_ref",
 }
 VERIFIERS = tuple(_ALIASES)
+BUILT_IN_TOOLS = ("python", "calculator")
 _BY_NAME = {alias: name for name, aliases in _ALIASES.items() for alias in (name, *aliases.split())}
 
 
@@ -33,10 +34,10 @@ def function_name(function: str) -> str:
 
 
 class SandboxConfig(Section):
-    """What a solution graded by `code` may use."""
+    """What a solution graded by `code`, or the `python` tool, may use."""
 
     time_limit: float = Field(10.0, gt=0, le=30)
-    """Seconds of computing or sleeping over all its tests. Waiting for a busy machine does not count."""
+    """Seconds of computing or sleeping over all its tests, or in one call. Waiting for a core does not count."""
     memory_mb: int = Field(1024, ge=128)
     """Its address space."""
     packages: list[str] = ["numpy", "scipy", "sympy", "mpmath", "sortedcontainers"]
@@ -58,15 +59,34 @@ class JudgeConfig(Section):
     """The most calls that one replica has open."""
 
 
+class ProcessConfig(Section):
+    """Rewards for the turns that call tools. Their sum, with the environment's own, is the part called `process`."""
+
+    worked: float = 0.0
+    """Earned by a turn whose calls all worked."""
+    failed: float = Field(0.0, le=0)
+    """Earned by a turn in which a call failed, so 0 or less."""
+    gate: bool = False
+    """Pay only episodes whose calls all worked. Penalties stay."""
+
+
 class RewardConfig(Section):
-    """How answers are graded."""
+    """How answers are graded, and what the model may call on its way to one."""
 
     verifier: str | None = None
-    """The verifier for every row, or `auto` for the one that each row names: the default without `functions`."""
+    """The verifier for every row, or `auto` for the one that each row names, which is the default
+    unless there are `functions` or an `environment`."""
     functions: list[UserFunction] = []
     """Your own reward functions, each as `path.py:function`, with TRL's or verl's signature."""
+    tools: list[str] = []
+    """What the model may call: `python`, `calculator`, or your own as `path.py:function`."""
+    environment: str | dict[str, str] | None = None
+    """A `path.py:Class`, or several by name, of which each row's `environment` column picks one."""
+    max_environments: int = Field(1024, ge=1)
+    """The most multi-turn episodes that a replica holds at once. Further groups wait, or go to another replica."""
+    process: ProcessConfig = ProcessConfig()
     weights: dict[str, float] = {}
-    """Weights other than 1, by the name of a verifier or a function, or `format` or `length`."""
+    """Weights other than 1, by the name of a verifier or function, or `format`, `length`, `environment`, `process`."""
     format: Literal["add", "gate"] | None = None
     """Whether think and answer tags earn a reward of their own, or are a condition for any reward."""
     soft_length: int | None = Field(None, ge=1)
@@ -78,7 +98,7 @@ class RewardConfig(Section):
     time_limit: float = Field(5.0, gt=0, le=30)
     """CPU seconds that a text verifier may spend on one answer, which then scores 0."""
     function_timeout: float = Field(120.0, gt=0, le=500)
-    """Seconds after which a call of a reward function counts as failed."""
+    """Seconds after which a call of a reward function, tool or environment counts as failed."""
     workers: int | None = Field(None, ge=1)
     """Processes that grade at once: by default one a core, up to 16."""
     sandbox: SandboxConfig = SandboxConfig()
@@ -87,7 +107,31 @@ class RewardConfig(Section):
     @property
     def by_row(self) -> bool:
         """Whether each row names its own verifier."""
-        return self.verifier == "auto" or not (self.verifier or self.functions)
+        return self.verifier == "auto" or not (self.verifier or self.functions or self.environment)
+
+    @property
+    def multi_turn(self) -> bool:
+        return bool(self.tools or self.environment)
+
+    @property
+    def environments(self) -> dict[str | None, str | None]:
+        """By the name that rows give. The name is None when all rows are alike, and so is the class for tools alone."""
+        named = self.environment
+        return dict(named.items()) if isinstance(named, dict) and named else {None: str(named) if named else None}
+
+    @field_validator("tools")
+    @classmethod
+    def _locate_tools(cls, names: list[str], info: ValidationInfo) -> list[str]:
+        if unknown := [name for name in names if ":" not in name and name not in BUILT_IN_TOOLS]:
+            raise ValueError(f"there is no tool {unknown[0]!r}; choose {', '.join(BUILT_IN_TOOLS)} or path.py:function")
+        return [name if name in BUILT_IN_TOOLS else locate_function(name, info) for name in names]
+
+    @field_validator("environment", mode="before")
+    @classmethod
+    def _locate_environments(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, dict):
+            return {name: locate_function(str(each), info) for name, each in given.items()}
+        return None if given is None else locate_function(str(given), info)
 
     @field_validator("verifier")
     @classmethod
@@ -102,6 +146,7 @@ class RewardConfig(Section):
     def _agree(self) -> Self:
         names = [function_name(function) for function in self.functions]
         names += ["format"] * bool(self.format) + ["length"] * bool(self.soft_length)
+        names += ["environment"] * bool(self.environment) + ["process"] * self.multi_turn
         by_row = [name for name in VERIFIERS if self.by_row and not (name == "format" and self.format)]
         names += by_row or [name for name in VERIFIERS if name == self.verifier]
         if repeated := [name for name in names if names.count(name) > 1]:
@@ -110,6 +155,8 @@ class RewardConfig(Section):
             raise ValueError(f"reward.weights names {unknown[0]}, but the reward's parts are {', '.join(names)}")
         if self.format == "gate" and "format" in self.weights:
             raise ValueError("reward.weights.format has no effect while reward.format is gate")
+        if self.process != ProcessConfig() and not self.multi_turn:
+            raise ValueError("reward.process has no effect without reward.tools or reward.environment")
         if self.clamp and self.clamp[0] >= self.clamp[1]:
             raise ValueError("reward.clamp must be [lowest, highest]")
         if self.verifier == "judge" and not self.judge:

@@ -19,7 +19,7 @@ class SamplingConfig(Section):
     """How answers are drawn. Nothing is taken from the model's `generation_config.json` but its end tokens."""
 
     max_tokens: int = Field(512, ge=1)
-    """The longest answer."""
+    """The longest answer. In a multi-turn episode, all the turns and tool results together."""
     temperature: float = Field(1.0, ge=0.01)
     """Divides the logits, in the sampler and the learner alike."""
     top_p: float = Field(1.0, gt=0, le=1)
@@ -28,6 +28,19 @@ class SamplingConfig(Section):
     """Keep this many of the likeliest tokens; 0 keeps all."""
     stop: list[Annotated[str, Field(min_length=1)]] = []
     """An answer ends with the token that completes one of these strings."""
+
+
+class TurnsConfig(Section):
+    """How an episode goes when there are `reward.tools` or a `reward.environment`."""
+
+    format: Literal["json", "tags"] | None = None
+    """How calls are written. By default `json` where the chat template writes Hermes calls, and otherwise `tags`."""
+    max_turns: int = Field(8, ge=1)
+    """The most times that the model speaks."""
+    max_tokens: int | None = Field(None, ge=1)
+    """The longest turn. By default, whatever is left of `sampling.max_tokens`."""
+    max_result_characters: int = Field(2000, ge=20, le=50_000)
+    """A longer tool result loses its middle."""
 
 
 class OptimizerConfig(Section):
@@ -122,6 +135,7 @@ class RunConfig(Section):
     """Steps that the sampler may trail by; 0 is on-policy."""
     data: DataConfig
     sampling: SamplingConfig = SamplingConfig()
+    turns: TurnsConfig = TurnsConfig()
     reward: RewardConfig = RewardConfig()
     algorithm: AlgorithmConfig = AlgorithmConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
@@ -172,6 +186,9 @@ class RunConfig(Section):
         contradictions = {
             "algorithm.mini_batches cannot exceed prompts_per_step, as groups are kept whole": (
                 algorithm.mini_batches > self.prompts_per_step
+            ),
+            "turns has no effect without reward.tools or reward.environment": (
+                self.turns != TurnsConfig() and not self.reward.multi_turn
             ),
             "optimizer.warmup_steps must be fewer than steps": self.optimizer.warmup_steps >= self.steps,
             "checkpoint.command needs checkpoint.export": self.checkpoint.command and not self.checkpoint.export,

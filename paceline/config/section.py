@@ -32,7 +32,7 @@ def locate(name: str, info: ValidationInfo) -> Path | None:
     return next((Path(os.path.abspath(path)) for path in paths if path.exists()), None)  # noqa: PTH100
 
 
-def _locate_function(name: str, info: ValidationInfo) -> str:
+def locate_function(name: str, info: ValidationInfo) -> str:
     file, _, function = name.rpartition(":")
     if not file.endswith(".py") or not function.isidentifier():
         raise ValueError(f"write {name!r} as path.py:function")
@@ -41,4 +41,4 @@ def _locate_function(name: str, info: ValidationInfo) -> str:
     return f"{path}:{function}"
 
 
-UserFunction = Annotated[str, AfterValidator(_locate_function)]
+UserFunction = Annotated[str, AfterValidator(locate_function)]

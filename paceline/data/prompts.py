@@ -42,7 +42,9 @@ class Prompts:
 
     def __getitem__(self, index: int) -> Prompt:
         table, row = self._find(index)
-        return Prompt(table.token_ids(row), table.task(row))
+        task = table.task(row)
+        task.system_prompt = table.source.system_prompt or ""
+        return Prompt(table.token_ids(row), task)
 
     def origin(self, index: int) -> str:
         """The file and row, for messages."""

@@ -11,16 +11,18 @@ import numpy as np
 from paceline.chat import Chat
 from paceline.config import RunConfig
 from paceline.data import Data, Prompts
+from paceline.dialect import Dialect, room_after
 from paceline.errors import PacelineError
 from paceline.launch.memory import Shape
 from paceline.launch.placement import describe, place, visible_gpus
 from paceline.launch.reward import with_reward
 from paceline.logs import log
 from paceline.preflight import gradable_data
-from paceline.proto.reward_pb2 import Answer, Score, ScoreRequest
+from paceline.proto.reward_pb2 import Answer, Move, Score, ScoreRequest
 from paceline.reward_client import RewardClient
 from paceline.run_folder import RunFolder
 from paceline.terminal import printable
+from paceline.user_code import shortened
 
 _TRIAL_ANSWER, _TRIAL_ROWS = "I do not know.", 4
 _SHOWN_CHARACTERS = 2000
@@ -38,9 +40,9 @@ def report(config: RunConfig) -> Iterator[str]:
         config.records.require_trackers()
         RunFolder(config.output_dir).refuse_another_run(config)
         chat = Chat(config)
-        data, score = asyncio.run(with_reward(config.reward, lambda address: _try(config, chat, address)))
+        data, score, shown = asyncio.run(with_reward(config.reward, lambda address: _try(config, chat, address)))
         yield from _sizes(config, data)
-        yield from _example(data.train, chat, score)
+        yield from _example(data.train, score, shown)
         shape = Shape.of(config)
         yield from describe(place(config, visible_gpus(), shape), shape)
         yield "\nready to train"
@@ -48,7 +50,7 @@ def report(config: RunConfig) -> Iterator[str]:
         log.removeHandler(warnings)
 
 
-async def _try(config: RunConfig, chat: Chat, address: str) -> tuple[Data, Score]:
+async def _try(config: RunConfig, chat: Chat, address: str) -> tuple[Data, Score, list[str]]:
     """Also grades a few made-up groups, since a function that imports may still fail when it is called."""
     data = await gradable_data(config, chat, [address])
     rows = np.unique(np.linspace(0, len(data.train) - 1, _TRIAL_ROWS, dtype=int)).tolist()
@@ -56,7 +58,11 @@ async def _try(config: RunConfig, chat: Chat, address: str) -> tuple[Data, Score
     limit, tasks = config.sampling.max_tokens, [data.train[row].task for row in rows]
     trials = [ScoreRequest(task=task, answers=answers, max_tokens=limit, step=1, steps=config.steps) for task in tasks]
     async with RewardClient([address]) as client:
-        groups = await client.score_many(trials)
+        if config.reward.multi_turn:
+            played = await asyncio.gather(*(_play(config, chat, client, trial) for trial in trials))
+            groups, shown = [scores for scores, _ in played], played[0][1]
+        else:
+            groups, shown = await client.score_many(trials), [*_quoted(chat.show(data.train[0].token_ids))]
     failures = [
         f"{data.train.origin(row)}: the trial answer {_TRIAL_ANSWER!r} could not be graded: {score.failure}"
         for row, (score, _) in zip(rows, groups, strict=True)
@@ -66,7 +72,29 @@ async def _try(config: RunConfig, chat: Chat, address: str) -> tuple[Data, Score
         raise PacelineError(failures[0])
     for failure in failures:
         log.warning(failure)
-    return data, groups[0][0]
+    return data, groups[0][0], shown
+
+
+async def _play(
+    config: RunConfig, chat: Chat, client: RewardClient, trial: ScoreRequest
+) -> tuple[list[Score], list[str]]:
+    """A trial group that calls nothing, and its prompt. No tool is run, as a call may have effects."""
+    try:
+        async with client.play(Move.Open(task=trial.task, size=len(trial.answers))) as play:
+            dialect = Dialect(chat, config.turns.format, play.tools)
+            for member, answer in enumerate(trial.answers):
+                answer.member = member
+                prompt = dialect.prompt(trial.task, (await play.move(Move(member=member, reset=True))).observation)
+                room_after(prompt, trial.max_tokens, config, chat)
+                await play.move(Move(member=member, finish=True))
+            reply = chat.show(dialect.reply(["RESULT"], chat.tokenize(["a"])[0][-1]))
+            return await play.score(trial), [
+                *_quoted(chat.show(prompt), 4 * _SHOWN_CHARACTERS),
+                f"that is {len(prompt):,} tokens with the tools. A call, in the {dialect.form} format, is followed by:",
+                *_quoted(reply),
+            ]
+    except PacelineError as error:
+        return [Score(failure=str(error))] * len(trial.answers), []
 
 
 def _sizes(config: RunConfig, data: Data) -> Iterator[str]:
@@ -82,12 +110,13 @@ def _sizes(config: RunConfig, data: Data) -> Iterator[str]:
     yield f"{config.steps:,} steps of {config.prompts_per_step:,} prompts make {round(epochs, 3):g} epochs"
 
 
-def _example(prompts: Prompts, chat: Chat, score: Score) -> Iterator[str]:
+def _example(prompts: Prompts, score: Score, shown: list[str]) -> Iterator[str]:
     prompt = prompts[0]
     yield f"\n{prompts.origin(0)}, as the model sees it:"
-    yield from (f"  | {line}" for line in _shortened(chat.show(prompt.token_ids)).split("\n"))
+    yield from shown
     truth = json.loads(prompt.task.ground_truth_json or "null")
-    yield f"ground truth: {'none' if truth is None else _shortened(json.dumps(truth, ensure_ascii=False))}"
+    written = "none" if truth is None else json.dumps(truth, ensure_ascii=False)
+    yield f"ground truth: {shortened(written, _SHOWN_CHARACTERS)}"
     if prompt.task.source:
         yield f"data source: {prompt.task.source}"
     parts = ", ".join(f"{name} {value:g}" for name, value in sorted(score.parts.items()))
@@ -96,7 +125,5 @@ def _example(prompts: Prompts, chat: Chat, score: Score) -> Iterator[str]:
     )
 
 
-def _shortened(text: str) -> str:
-    """Both ends are kept, as that is where a template's mistakes show."""
-    half, hidden = _SHOWN_CHARACTERS // 2, len(text) - _SHOWN_CHARACTERS
-    return f"{text[:half]} [... {hidden:,} characters ...] {text[-half:]}" if hidden > 0 else text
+def _quoted(text: str, limit: int = _SHOWN_CHARACTERS) -> Iterator[str]:
+    return (f"  | {line}" for line in shortened(text, limit).split("\n"))

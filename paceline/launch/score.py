@@ -29,6 +29,8 @@ class _Row(NamedTuple):
 
 async def score_file(file: Path, settings: RewardServiceConfig) -> None:
     """Prints each row's score, in order. Raises at the end if any is missing."""
+    if settings.reward.environment:
+        raise PacelineError("a file of responses cannot be graded by reward.environment; use `paceline eval`")
     await with_reward(settings.reward, lambda address: _score_file(file, address))
 
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bpaceline/proto/reward.proto\x12\x08paceline\"\\\n\x04Task\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x19\n\x11ground_truth_json\x18\x02 \x01(\t\x12\x13\n\x0bprompt_json\x18\x03 \x01(\t\x12\x14\n\x0c\x63olumns_json\x18\x04 \x01(\t\":\n\x06\x41nswer\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\ttoken_ids\x18\x02 \x03(\r\x12\x0f\n\x07\x63ut_off\x18\x03 \x01(\x08\"\x96\x01\n\x0cScoreRequest\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.paceline.Task\x12!\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x10.paceline.Answer\x12\x14\n\x0cin_reasoning\x18\x03 \x01(\x08\x12\x12\n\nmax_tokens\x18\x04 \x01(\r\x12\x0c\n\x04step\x18\x05 \x01(\r\x12\r\n\x05steps\x18\x06 \x01(\r\"\x91\x01\n\x05Score\x12\x13\n\x06reward\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12)\n\x05parts\x18\x02 \x03(\x0b\x32\x1a.paceline.Score.PartsEntry\x12\x0f\n\x07\x66\x61ilure\x18\x03 \x01(\t\x1a,\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\t\n\x07_reward\"0\n\rScoreResponse\x12\x1f\n\x06scores\x18\x01 \x03(\x0b\x32\x0f.paceline.Score\":\n\x10ScoreManyRequest\x12&\n\x06groups\x18\x01 \x03(\x0b\x32\x16.paceline.ScoreRequest\"<\n\x11ScoreManyResponse\x12\'\n\x06groups\x18\x01 \x03(\x0b\x32\x17.paceline.ScoreResponse\"-\n\x0c\x43heckRequest\x12\x1d\n\x05tasks\x18\x01 \x03(\x0b\x32\x0e.paceline.Task\"y\n\rCheckResponse\x12\x37\n\x08problems\x18\x01 \x03(\x0b\x32%.paceline.CheckResponse.ProblemsEntry\x1a/\n\rProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xc2\x01\n\x06Reward\x12\x38\n\x05Score\x12\x16.paceline.ScoreRequest\x1a\x17.paceline.ScoreResponse\x12\x44\n\tScoreMany\x12\x1a.paceline.ScoreManyRequest\x1a\x1b.paceline.ScoreManyResponse\x12\x38\n\x05\x43heck\x12\x16.paceline.CheckRequest\x1a\x17.paceline.CheckResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bpaceline/proto/reward.proto\x12\x08paceline\"s\n\x04Task\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x19\n\x11ground_truth_json\x18\x02 \x01(\t\x12\x13\n\x0bprompt_json\x18\x03 \x01(\t\x12\x14\n\x0c\x63olumns_json\x18\x04 \x01(\t\x12\x15\n\rsystem_prompt\x18\x05 \x01(\t\"v\n\x06\x41nswer\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\ttoken_ids\x18\x02 \x03(\r\x12\x0f\n\x07\x63ut_off\x18\x03 \x01(\x08\x12\x0e\n\x06member\x18\x04 \x01(\r\x12\x13\n\x0bprompt_json\x18\x05 \x01(\t\x12\x15\n\rmessages_json\x18\x06 \x01(\t\"\x96\x01\n\x0cScoreRequest\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.paceline.Task\x12!\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x10.paceline.Answer\x12\x14\n\x0cin_reasoning\x18\x03 \x01(\x08\x12\x12\n\nmax_tokens\x18\x04 \x01(\r\x12\x0c\n\x04step\x18\x05 \x01(\r\x12\r\n\x05steps\x18\x06 \x01(\r\"\xb3\x01\n\x05Score\x12\x13\n\x06reward\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12)\n\x05parts\x18\x02 \x03(\x0b\x32\x1a.paceline.Score.PartsEntry\x12\x0f\n\x07\x66\x61ilure\x18\x03 \x01(\t\x12\x14\n\x07outcome\x18\x04 \x01(\x01H\x01\x88\x01\x01\x1a,\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\t\n\x07_rewardB\n\n\x08_outcome\"0\n\rScoreResponse\x12\x1f\n\x06scores\x18\x01 \x03(\x0b\x32\x0f.paceline.Score\":\n\x10ScoreManyRequest\x12&\n\x06groups\x18\x01 \x03(\x0b\x32\x16.paceline.ScoreRequest\"<\n\x11ScoreManyResponse\x12\'\n\x06groups\x18\x01 \x03(\x0b\x32\x17.paceline.ScoreResponse\"-\n\x0c\x43heckRequest\x12\x1d\n\x05tasks\x18\x01 \x03(\x0b\x32\x0e.paceline.Task\"y\n\rCheckResponse\x12\x37\n\x08problems\x18\x01 \x03(\x0b\x32%.paceline.CheckResponse.ProblemsEntry\x1a/\n\rProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xbe\x02\n\x04Move\x12\x0e\n\x06member\x18\x01 \x01(\r\x12#\n\x04open\x18\x02 \x01(\x0b\x32\x13.paceline.Move.OpenH\x00\x12\x0f\n\x05reset\x18\x03 \x01(\x08H\x00\x12$\n\x04turn\x18\x04 \x01(\x0b\x32\x14.paceline.Move.CallsH\x00\x12\x10\n\x06\x66inish\x18\x05 \x01(\x08H\x00\x12\'\n\x05score\x18\x06 \x01(\x0b\x32\x16.paceline.ScoreRequestH\x00\x1a_\n\x04Open\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.paceline.Task\x12\x0c\n\x04size\x18\x02 \x01(\r\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12\x1d\n\x15max_result_characters\x18\x04 \x01(\r\x1a&\n\x05\x43\x61lls\x12\x1d\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x0e.paceline.CallB\x06\n\x04kind\"=\n\x04\x43\x61ll\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\"E\n\x06Result\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x08\x12\x0f\n\x07seconds\x18\x04 \x01(\x02\"\xb1\x01\n\x05Reply\x12\x0e\n\x06member\x18\x01 \x01(\r\x12\r\n\x05\x63rash\x18\x02 \x01(\t\x12\x12\n\ntools_json\x18\x03 \x01(\t\x12\x13\n\x0bobservation\x18\x04 \x01(\t\x12!\n\x07results\x18\x05 \x03(\x0b\x32\x10.paceline.Result\x12\x0e\n\x06reward\x18\x06 \x01(\x01\x12\x0c\n\x04\x64one\x18\x07 \x01(\x08\x12\x1f\n\x06scores\x18\x08 \x03(\x0b\x32\x0f.paceline.Score2\xef\x01\n\x06Reward\x12\x38\n\x05Score\x12\x16.paceline.ScoreRequest\x1a\x17.paceline.ScoreResponse\x12\x44\n\tScoreMany\x12\x1a.paceline.ScoreManyRequest\x1a\x1b.paceline.ScoreManyResponse\x12\x38\n\x05\x43heck\x12\x16.paceline.CheckRequest\x1a\x17.paceline.CheckResponse\x12+\n\x04Play\x12\x0e.paceline.Move\x1a\x0f.paceline.Reply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,27 +36,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKRESPONSE_PROBLEMSENTRY']._loaded_options = None
   _globals['_CHECKRESPONSE_PROBLEMSENTRY']._serialized_options = b'8\001'
   _globals['_TASK']._serialized_start=41
-  _globals['_TASK']._serialized_end=133
-  _globals['_ANSWER']._serialized_start=135
-  _globals['_ANSWER']._serialized_end=193
-  _globals['_SCOREREQUEST']._serialized_start=196
-  _globals['_SCOREREQUEST']._serialized_end=346
-  _globals['_SCORE']._serialized_start=349
-  _globals['_SCORE']._serialized_end=494
-  _globals['_SCORE_PARTSENTRY']._serialized_start=439
-  _globals['_SCORE_PARTSENTRY']._serialized_end=483
-  _globals['_SCORERESPONSE']._serialized_start=496
-  _globals['_SCORERESPONSE']._serialized_end=544
-  _globals['_SCOREMANYREQUEST']._serialized_start=546
-  _globals['_SCOREMANYREQUEST']._serialized_end=604
-  _globals['_SCOREMANYRESPONSE']._serialized_start=606
-  _globals['_SCOREMANYRESPONSE']._serialized_end=666
-  _globals['_CHECKREQUEST']._serialized_start=668
-  _globals['_CHECKREQUEST']._serialized_end=713
-  _globals['_CHECKRESPONSE']._serialized_start=715
-  _globals['_CHECKRESPONSE']._serialized_end=836
-  _globals['_CHECKRESPONSE_PROBLEMSENTRY']._serialized_start=789
-  _globals['_CHECKRESPONSE_PROBLEMSENTRY']._serialized_end=836
-  _globals['_REWARD']._serialized_start=839
-  _globals['_REWARD']._serialized_end=1033
+  _globals['_TASK']._serialized_end=156
+  _globals['_ANSWER']._serialized_start=158
+  _globals['_ANSWER']._serialized_end=276
+  _globals['_SCOREREQUEST']._serialized_start=279
+  _globals['_SCOREREQUEST']._serialized_end=429
+  _globals['_SCORE']._serialized_start=432
+  _globals['_SCORE']._serialized_end=611
+  _globals['_SCORE_PARTSENTRY']._serialized_start=544
+  _globals['_SCORE_PARTSENTRY']._serialized_end=588
+  _globals['_SCORERESPONSE']._serialized_start=613
+  _globals['_SCORERESPONSE']._serialized_end=661
+  _globals['_SCOREMANYREQUEST']._serialized_start=663
+  _globals['_SCOREMANYREQUEST']._serialized_end=721
+  _globals['_SCOREMANYRESPONSE']._serialized_start=723
+  _globals['_SCOREMANYRESPONSE']._serialized_end=783
+  _globals['_CHECKREQUEST']._serialized_start=785
+  _globals['_CHECKREQUEST']._serialized_end=830
+  _globals['_CHECKRESPONSE']._serialized_start=832
+  _globals['_CHECKRESPONSE']._serialized_end=953
+  _globals['_CHECKRESPONSE_PROBLEMSENTRY']._serialized_start=906
+  _globals['_CHECKRESPONSE_PROBLEMSENTRY']._serialized_end=953
+  _globals['_MOVE']._serialized_start=956
+  _globals['_MOVE']._serialized_end=1274
+  _globals['_MOVE_OPEN']._serialized_start=1131
+  _globals['_MOVE_OPEN']._serialized_end=1226
+  _globals['_MOVE_CALLS']._serialized_start=1228
+  _globals['_MOVE_CALLS']._serialized_end=1266
+  _globals['_CALL']._serialized_start=1276
+  _globals['_CALL']._serialized_end=1337
+  _globals['_RESULT']._serialized_start=1339
+  _globals['_RESULT']._serialized_end=1408
+  _globals['_REPLY']._serialized_start=1411
+  _globals['_REPLY']._serialized_end=1588
+  _globals['_REWARD']._serialized_start=1591
+  _globals['_REWARD']._serialized_end=1830
 # @@protoc_insertion_point(module_scope)

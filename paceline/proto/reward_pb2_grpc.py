@@ -49,6 +49,11 @@ class RewardStub:
                 request_serializer=paceline_dot_proto_dot_reward__pb2.CheckRequest.SerializeToString,
                 response_deserializer=paceline_dot_proto_dot_reward__pb2.CheckResponse.FromString,
                 _registered_method=True)
+        self.Play = channel.stream_stream(
+                '/paceline.Reward/Play',
+                request_serializer=paceline_dot_proto_dot_reward__pb2.Move.SerializeToString,
+                response_deserializer=paceline_dot_proto_dot_reward__pb2.Reply.FromString,
+                _registered_method=True)
 
 
 class RewardServicer:
@@ -74,6 +79,13 @@ class RewardServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Play(self, request_iterator, context):
+        """A multi-turn group from start to score. Its environments live on this replica for as long as the stream does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RewardServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -91,6 +103,11 @@ def add_RewardServicer_to_server(servicer, server):
                     servicer.Check,
                     request_deserializer=paceline_dot_proto_dot_reward__pb2.CheckRequest.FromString,
                     response_serializer=paceline_dot_proto_dot_reward__pb2.CheckResponse.SerializeToString,
+            ),
+            'Play': grpc.stream_stream_rpc_method_handler(
+                    servicer.Play,
+                    request_deserializer=paceline_dot_proto_dot_reward__pb2.Move.FromString,
+                    response_serializer=paceline_dot_proto_dot_reward__pb2.Reply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -174,6 +191,33 @@ class Reward:
             '/paceline.Reward/Check',
             paceline_dot_proto_dot_reward__pb2.CheckRequest.SerializeToString,
             paceline_dot_proto_dot_reward__pb2.CheckResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Play(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/paceline.Reward/Play',
+            paceline_dot_proto_dot_reward__pb2.Move.SerializeToString,
+            paceline_dot_proto_dot_reward__pb2.Reply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -120,8 +120,16 @@ class Turn(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     LOGPROBS_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     """Where it starts in the episode's `token_ids`."""
+    text: _builtins.str
+    """The rest is for multi-turn episodes. For people: the turn, and what was put after it, with special tokens."""
+    reply: _builtins.str
+    reward: _builtins.float
     @_builtins.property
     def logprobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """For each token, its log-prob under the distribution that it was drawn from."""
@@ -130,16 +138,24 @@ class Turn(_message.Message):
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each token, the version of the weights that drew it."""
 
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[_reward_pb2.Result]:
+        """How its calls went, without their text."""
+
     def __init__(
         self,
         *,
         start: _builtins.int = ...,
         logprobs: _abc.Iterable[_builtins.float] | None = ...,
         versions: _abc.Iterable[_builtins.int] | None = ...,
+        text: _builtins.str = ...,
+        reply: _builtins.str = ...,
+        results: _abc.Iterable[_reward_pb2.Result] | None = ...,
+        reward: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["logprobs", b"logprobs", "start", b"start", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["logprobs", b"logprobs", "reply", b"reply", "results", b"results", "reward", b"reward", "start", b"start", "text", b"text", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -154,16 +170,23 @@ class Episode(_message.Message):
     CUT_OFF_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    PROMPT_IDS_FIELD_NUMBER: _builtins.int
+    PROMPT_TEXT_FIELD_NUMBER: _builtins.int
     cut_off: _builtins.bool
     text: _builtins.str
+    prompt_text: _builtins.str
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Everything after the slot's prompt."""
+        """Everything after the prompt."""
 
     @_builtins.property
     def turns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Turn]: ...
     @_builtins.property
     def score(self) -> _reward_pb2.Score: ...
+    @_builtins.property
+    def prompt_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """A multi-turn episode's prompt, which takes the place of the slot's: it has the tools, and what `reset` added."""
+
     def __init__(
         self,
         *,
@@ -172,10 +195,12 @@ class Episode(_message.Message):
         cut_off: _builtins.bool = ...,
         text: _builtins.str = ...,
         score: _reward_pb2.Score | None = ...,
+        prompt_ids: _abc.Iterable[_builtins.int] | None = ...,
+        prompt_text: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_off", b"cut_off", "score", b"score", "text", b"text", "token_ids", b"token_ids", "turns", b"turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_off", b"cut_off", "prompt_ids", b"prompt_ids", "prompt_text", b"prompt_text", "score", b"score", "text", b"text", "token_ids", b"token_ids", "turns", b"turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -74,3 +74,33 @@ def test_a_broken_reward_function_is_named(check, function, cause):
 def test_a_tracker_that_is_not_installed_is_refused(check, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     assert "pip install 'paceline[wandb]'" in check([], "records.wandb={}")[0]
+
+
+WORLD = """
+class World:
+    def reset(self, question_id):
+        return f" It is number {1 // question_id}."
+
+    def look(self, at: str):
+        "Looks."
+
+    def get_reward(self):
+        return 0.5
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (("", ""), "  | <tool>look AT</tool> Looks.<|im_end|>\n  | <|im_start|>user\n  | a It is number 1.<|im_end|>"),
+        (("at: str", "at"), "the tool look must take named arguments with type hints"),
+        (("def reset", "def _reset"), "the environment World needs a `reset` method"),
+        (("get_reward", "_reward"), "nothing would grade World"),
+        (("1 // question_id", "1 // 0"), "mine.py, line 4: ZeroDivisionError"),
+    ],
+)
+def test_it_shows_the_tools_and_tries_the_environment(check, tmp_path, change, expected):
+    (tmp_path / "world").mkdir()
+    (tmp_path / "world/mine.py").write_text(WORLD.replace(*change))
+    status, out, _ = check([{"question": "a", "question_id": 1}], "reward.environment=world/mine.py:World")
+    assert expected in (status or out) and bool(status) == bool(change[0])

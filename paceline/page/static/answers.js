@@ -66,6 +66,17 @@ async function open(button, step, index) {
   );
 }
 
+/** All that the model saw and wrote. What it wrote is marked, as only that is trained on. */
+function conversation({ prompt, turns }) {
+  const said = turns.flatMap(({ text, reply, reward, calls }) => [
+    element("mark", text),
+    reward !== 0 && element("span.earned", signed(reward)),
+    element(calls.some((call) => call.failed) ? "span.failure" : "span", reply),
+  ]);
+  const opening = element("details", element("summary.quiet", "The prompt as the model saw it"), element("pre", prompt));
+  return element("div.conversation", opening, element("pre", ...said));
+}
+
 function answer(episode) {
   // Nothing is learned from an evaluation, so its answers have no advantage to speak of.
   const advantage = set.value ? null : episode.advantage;
@@ -73,6 +84,7 @@ function answer(episode) {
   const parts = Object.entries(episode.parts).sort().map(([name, value]) => `${name} ${number(value)}`);
   const facts = [`${number(episode.tokens)} tokens`];
   if (first != null) facts.push(first === last ? `version ${first}` : `versions ${first}–${last}`);
+  if (episode.turns) facts.unshift(`${episode.turns.length} ${episode.turns.length === 1 ? "turn" : "turns"}`);
   return element(
     `article.${advantage > 0 ? "better" : advantage < 0 ? "worse" : "level"}`,
     element(
@@ -80,7 +92,7 @@ function answer(episode) {
       element("strong.grow", episode.reward == null ? "Ungraded" : `Reward ${number(episode.reward)}`),
       advantage != null && element("span.advantage", `advantage ${signed(advantage)}`),
     ),
-    element("pre", episode.text),
+    episode.turns ? conversation(episode) : element("pre", episode.text),
     episode.failure && element("p.failure", episode.failure),
     element("p.quiet", [...parts, ...facts, ...(episode.cut_off ? ["cut off"] : [])].join(" · ")),
   );

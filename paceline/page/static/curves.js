@@ -6,6 +6,11 @@ import { byId, element, offer } from "./dom.js";
 import { metrics } from "./server.js";
 
 const prefixed = (prefix, labels) => labels.map((label) => [label, prefix + label]);
+const perTool = (measure) =>
+  [...metrics.names].flatMap((name) => {
+    const [section, tool, last] = name.split("/");
+    return section === "tools" && last === measure ? [[tool, name]] : [];
+  });
 const several = (lines) => (lines.length > 1 ? lines : []);
 
 // Each chart's title, and its lines as [label, column]. One with none of its columns is not shown.
@@ -16,6 +21,9 @@ function wanted() {
     "Reward by source": several(prefixed("reward/source/", metrics.sources)),
     "Flat groups, which teach nothing": [["share", "groups/flat_share"]],
     "Answer length, tokens": prefixed("length/", ["mean", "right", "wrong"]),
+    "Turns and calls an episode": metrics.names.has("tools/calls") ? [["turns", "turns/mean"], ["calls", "tools/calls"]] : [],
+    "Calls that failed": perTool("failed_share"),
+    "Seconds a call": perTool("seconds"),
     "Answers cut off or ungraded": [["cut off", "length/cut_off_share"], ["ungraded", "reward/failed_share"]],
     "Entropy, nats a token": [["mean", "policy/entropy"]],
     "Gradient norm": [["before clipping", "optimizer/grad_norm"]],

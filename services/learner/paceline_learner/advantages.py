@@ -95,7 +95,7 @@ def length(episode: Episode) -> int:
 
 
 def _sample(group: Group, episode: Episode, advantage: float, weight: float) -> Sample:
-    prompt = group.slot.prompt_ids
+    prompt = episode.prompt_ids or group.slot.prompt_ids
     return Sample(
         np.concatenate([prompt, episode.token_ids], dtype=np.int64),
         np.concatenate([len(prompt) + turn.start + np.arange(len(turn.logprobs)) for turn in episode.turns]),

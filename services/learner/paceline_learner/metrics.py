@@ -5,20 +5,39 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from paceline.proto.trajectory_pb2 import Group
+from paceline.proto.trajectory_pb2 import Episode, Group
 from paceline_learner.advantages import is_flat, length, rewards
 from paceline_learner.schedule import Filled, versions
 
 RIGHT_FROM = 1.0
-"""An answer counts as right when its reward is at least this."""
+"""An answer counts as right when its reward, process rewards aside, is at least this."""
 
 
 def _mean(values: ArrayLike) -> float:
     known = np.asarray(values, float)
     known = known[~np.isnan(known)]
     return float(known.mean()) if len(known) else math.nan
+
+
+def _outcomes(group: Group) -> NDArray[np.float64]:
+    """The rewards without their process part, which says nothing of whether an answer is right."""
+    pairs = zip((episode.score for episode in group.episodes), rewards(group), strict=True)
+    return np.array([score.outcome if score.HasField("outcome") else value for score, value in pairs])
+
+
+def _of_tools(episodes: Sequence[Episode]) -> dict[str, float]:
+    results = defaultdict(list)
+    for result in (result for episode in episodes for turn in episode.turns for result in turn.results):
+        results[f"tools/{result.tool}"].append(result)
+        results["tools"].append(result)
+    row = {"tools/calls": 0.0} if any(episode.prompt_ids for episode in episodes) else {}
+    for name, calls in sorted(results.items()):
+        row[f"{name}/calls"] = len(calls) / len(episodes)
+        row[f"{name}/failed_share"] = _mean([call.failed for call in calls])
+        row[f"{name}/seconds"] = _mean([call.seconds for call in calls])
+    return row
 
 
 def of_groups(groups: Sequence[Group]) -> dict[str, float]:
@@ -28,7 +47,7 @@ def of_groups(groups: Sequence[Group]) -> dict[str, float]:
     sampled = [episode for episode in episodes if episode.turns]
     lengths = np.array([length(episode) for episode in sampled], int)
     cut_off = np.array([episode.cut_off for episode in sampled], bool)
-    earned = values[[bool(episode.turns) for episode in episodes]]
+    earned = np.concatenate([_outcomes(group) for group in groups])[[bool(episode.turns) for episode in episodes]]
     parts = defaultdict(list)
     for group in groups:
         source = group.slot.task.source
@@ -53,6 +72,7 @@ def of_groups(groups: Sequence[Group]) -> dict[str, float]:
         "length/cut_off": _mean(lengths[cut_off]),
         "length/cut_off_share": _mean(cut_off),
         "turns/mean": _mean([len(episode.turns) for episode in sampled]),
+        **_of_tools(sampled),
         "tokens/generated": int(lengths.sum()),
     }
 
@@ -73,10 +93,11 @@ def of_evaluation(groups: Sequence[Group]) -> dict[str, float]:
     """Means and standard errors are over prompts, since the answers to one prompt are not independent."""
     graded = [known for values in map(rewards, groups) if len(known := values[~np.isnan(values)])]
     means = [float(values.mean()) for values in graded]
+    outcomes = [values[~np.isnan(values)] for values in map(_outcomes, groups)]
     results = {"prompts": len(groups), **of_groups(groups), "reward/mean": _mean(means), "reward/stderr": _error(means)}
     size = len(groups[0].episodes)
     for k in sorted({size, *(2**power for power in range(size.bit_length()))}):
-        chances = [pass_at(k, len(values), int((values >= RIGHT_FROM).sum())) for values in graded if len(values) >= k]
+        chances = [pass_at(k, len(each), int((each >= RIGHT_FROM).sum())) for each in outcomes if len(each) >= k]
         results |= {f"pass@{k}": _mean(chances), f"pass@{k}/stderr": _error(chances)}
     return results
 

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from paceline.config import RunConfig
-from paceline.proto.trajectory_pb2 import Group
+from paceline.proto.trajectory_pb2 import Episode, Group
 from paceline_learner.advantages import advantages, rewards
 
 
@@ -29,7 +29,22 @@ def transcript(group: Group, config: RunConfig) -> dict[str, Any]:
                 "failure": episode.score.failure,
                 "advantage": advantage,
                 "versions": [episode.turns[0].versions[0], episode.turns[-1].versions[-1]] if episode.turns else [],
+                **(_conversation(episode) if episode.prompt_ids else {}),
             }
             for episode, value, advantage in zip(group.episodes, values, worth, strict=True)
         ],
     }
+
+
+def _conversation(episode: Episode) -> dict[str, Any]:
+    """As the model saw it. Only each turn's `text` was sampled, and only that is trained on."""
+    turns = [
+        {
+            "text": turn.text,
+            "reply": turn.reply,
+            "reward": turn.reward,
+            "calls": [{"tool": result.tool, "failed": result.failed} for result in turn.results],
+        }
+        for turn in episode.turns
+    ]
+    return {"prompt": episode.prompt_text, "turns": turns}

@@ -19,7 +19,7 @@ Grade = dict[str, Any]
 _TRL = {"prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra"}
 _VERL = ("data_source", "solution_str", "ground_truth", "extra_info")
 # One loop for the worker's life, as async clients and semaphores stay tied to the first that they meet.
-_runner = asyncio.Runner()
+run: Callable[[Any], Any] = asyncio.Runner().run
 
 
 def columns_needed(name: str) -> list[str]:
@@ -32,38 +32,61 @@ def columns_needed(name: str) -> list[str]:
     return []
 
 
-def grade(name: str, task: dict[str, str], texts: list[str], token_ids: list[list[int]], state: Any) -> list[Grade]:
+def takes_environments(name: str) -> bool:
+    function = _Function.load(name)
+    return function.from_trl and function.takes("environments")
+
+
+def grade(name: str, task: dict[str, str], answers: list[dict[str, Any]], state: Any) -> list[Grade]:
     function = _Function.load(name)
 
-    def row() -> dict[str, Any]:
+    def row(answer: dict[str, Any]) -> dict[str, Any]:
         """A copy for each answer, since functions may change what they are given."""
         known = {"data_source": task["source"], "ground_truth": json.loads(task["ground_truth"] or "null")}
         columns: dict[str, Any] = json.loads(task["columns"] or "{}")
-        if function.from_trl:
-            return known | columns | {"prompts": json.loads(task["prompt"] or '""')}
-        return known | {"extra_info": columns.get("extra_info") or {}}
+        if not function.from_trl:
+            return known | {"extra_info": columns.get("extra_info") or {}, "solution_str": answer["text"]}
+        prompt, completion = json.loads(answer["prompt"] or task["prompt"] or '""'), answer["text"]
+        if isinstance(prompt, list):
+            completion = json.loads(answer["messages"] or "null") or [{"role": "assistant", "content": completion}]
+        live = {"environments": answer["environment"]} if "environment" in answer else {}
+        return known | columns | live | {"prompts": prompt, "completions": completion, "completion_ids": answer["ids"]}
 
-    rows = [row() | {"solution_str": text} for text in texts]
+    rows = list(map(row, answers))
     if function.verl_names == _VERL:
         return _each(function, rows)
     try:
-        return _batch(function, rows, token_ids, state)
+        return _batch(function, rows, state)
     except Exception as error:
-        return [function.failure(error)] * len(texts)
+        return [function.failure(error)] * len(rows)
 
 
-class _Function:
-    def __init__(self, path: Path, function: Callable[..., Any], name: str) -> None:
-        self._path, self._function = path, function
+class Keywords:
+    """A user's function, called with those of the arguments on offer that it takes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
         parameters = inspect.signature(function).parameters.values()
         self._open = any(each.kind is each.VAR_KEYWORD for each in parameters)
         named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-        self._names = {each.name for each in named}
+        self.names = {each.name for each in named}
         self.required = {each.name for each in named if each.default is each.empty}
+
+    def takes(self, name: str) -> bool:
+        return self._open or name in self.names
+
+    def __call__(self, arguments: Mapping[str, Any]) -> Any:
+        return self._function(**{name: value for name, value in arguments.items() if self.takes(name)})
+
+
+class _Function(Keywords):
+    def __init__(self, path: Path, function: Callable[..., Any], name: str) -> None:
+        super().__init__(function)
+        self._path = path
         self.verl_names: tuple[str, ...] = ()
-        if "solution_strs" in self._names:  # verl's batch form
+        if "solution_strs" in self.names:  # verl's batch form
             self.verl_names = tuple(f"{each}s" for each in _VERL)
-        elif "solution_str" in self._names or (name == "compute_score" and not self._names & _TRL):
+        elif "solution_str" in self.names or (name == "compute_score" and not self.names & _TRL):
             self.verl_names = _VERL
         self.from_trl = not self.verl_names
 
@@ -72,9 +95,6 @@ class _Function:
     def load(name: str) -> "_Function":
         file, _, attribute = name.rpartition(":")
         return _Function(Path(file), load_function(name), attribute)
-
-    def __call__(self, arguments: Mapping[str, Any]) -> Any:
-        return self._function(**{name: value for name, value in arguments.items() if self._open or name in self._names})
 
     def failure(self, error: Exception) -> Grade:
         traceback.print_exception(error)
@@ -97,14 +117,11 @@ def _each(function: _Function, rows: list[dict[str, Any]]) -> list[Grade]:
     return grades
 
 
-def _batch(function: _Function, rows: list[dict[str, Any]], token_ids: list[list[int]], state: Any) -> list[Grade]:
+def _batch(function: _Function, rows: list[dict[str, Any]], state: Any) -> list[Grade]:
     columns: dict[str, Any] = {name: [row[name] for row in rows] for name in rows[0]}
     logged: dict[str, list[Any]] = {}
     if function.from_trl:
-        texts, chat = columns.pop("solution_str"), isinstance(rows[0]["prompts"], list)
         columns |= {
-            "completions": [[{"role": "assistant", "content": text}] if chat else text for text in texts],
-            "completion_ids": token_ids,
             "trainer_state": SimpleNamespace(**state),
             "log_extra": logged.__setitem__,
             "log_metric": lambda name, value: logged.update({name: [value] * len(rows)}),
@@ -131,7 +148,7 @@ def _resolved(results: list[Any]) -> list[Any]:
         return await asyncio.gather(*waiting, return_exceptions=True)
 
     waiting = list(filter(inspect.isawaitable, results))
-    done = iter(_runner.run(gather(waiting)) if waiting else ())
+    done = iter(run(gather(waiting)) if waiting else ())
     return [next(done) if inspect.isawaitable(result) else result for result in results]
 
 
@@ -139,15 +156,17 @@ def _grade(result: Any, extras: dict[str, Any]) -> Grade:
     if isinstance(result, dict) and "score" in result:
         extras = extras | result
         result = extras.pop("score")
-    value = _number(result)
+    value = as_number(result)
     if result is not None and (value is None or math.isinf(value)):
         raise PacelineError(f"a reward must be a finite number, None or a dict with `score`, not {result!r:.80}")
-    details = {str(name): n for name, extra in extras.items() if (n := _number(extra)) is not None and math.isfinite(n)}
+    details = {
+        str(name): n for name, extra in extras.items() if (n := as_number(extra)) is not None and math.isfinite(n)
+    }
     # As in TRL, NaN means what None does.
     return {"value": None if value is None or math.isnan(value) else value, "details": details}
 
 
-def _number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     try:
         return None if isinstance(value, str) else float(value)
     except (TypeError, ValueError, RuntimeError):

@@ -1,5 +1,6 @@
 """One reward from its parts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +18,20 @@ class Grade:
     details: Mapping[str, float] = field(default_factory=dict)
 
 
-def compose(config: RewardConfig, grades: Mapping[str, Grade], answer: Answer, max_tokens: int) -> Score:
+@dataclass
+class Ledger:
+    """What a multi-turn episode has earned in its environment."""
+
+    process: float = 0.0
+    all_worked: bool = True
+    final: float | None = None
+
+
+def compose(
+    config: RewardConfig, grades: Mapping[str, Grade], answer: Answer, max_tokens: int, ledger: Ledger | None = None
+) -> Score:
+    if ledger and ledger.final is not None:
+        grades = {**grades, "environment": Grade(ledger.final)}
     values = {name: grade.value for name, grade in grades.items() if grade.value is not None}
     failures = [f"{name}: {grade.failure}" for name, grade in grades.items() if grade.failure]
     # The format verdict is a part beside the others, unless it is the row's only verifier.
@@ -29,20 +43,26 @@ def compose(config: RewardConfig, grades: Mapping[str, Grade], answer: Answer, m
     def weighted(names: Sequence[str]) -> float:
         return sum(config.weights.get(name, 1) * values.get(name, 0) for name in names)
 
-    reward = weighted(main)
+    reward, process = weighted(main), 0.0
+    if ledger:
+        values["process"] = ledger.process
+        process = weighted(["process"])
     if config.format == "add":
         reward += weighted(beside)
-    elif config.format == "gate" and not values.get("format"):
-        # A penalty stays, or breaking the format would be a way out of it.
-        reward = min(reward, 0)
+    broke_format = config.format == "gate" and not values.get("format")
+    if broke_format or (config.process.gate and ledger and not ledger.all_worked):
+        # A penalty stays, or failing the gate would be a way out of it.
+        reward, process = min(reward, 0), min(process, 0)
     if config.soft_length and max_tokens:
         values["length"] = max(-1, min(0, (max_tokens - len(answer.token_ids)) / config.soft_length - 1))
         reward += weighted(["length"])
     if config.cut_off_reward is not None:
         values["cut_off"] = answer.cut_off
         if answer.cut_off:
-            reward, failures = config.cut_off_reward, []
-    if config.clamp:
-        reward = min(max(reward, config.clamp[0]), config.clamp[1])
+            reward, process, failures = config.cut_off_reward, 0, []
+    low, high = config.clamp or (-math.inf, math.inf)
+    outcome, reward = (min(max(each, low), high) for each in (reward, reward + process))
     parts = values | {f"{name}/{key}": value for name, grade in grades.items() for key, value in grade.details.items()}
-    return Score(parts=parts, failure=failures[0]) if failures else Score(parts=parts, reward=reward)
+    if failures:
+        return Score(parts=parts, failure=failures[0])
+    return Score(parts=parts, reward=reward, outcome=outcome if process else None)

@@ -9,6 +9,7 @@ from paceline.errors import PacelineError
 from paceline.proto.reward_pb2 import Score, ScoreRequest, Task
 from paceline.service import usable_cores
 from paceline_reward.composition import Grade, compose
+from paceline_reward.environments import Environments, Session
 from paceline_reward.functions import Functions
 from paceline_reward.verdicts import Verdicts
 
@@ -23,19 +24,24 @@ class Grader:
 
             self._judge = Judge(config.judge)
         self._verdicts, self._functions = Verdicts(config, workers), Functions(config, workers)
+        self.environments = Environments(config) if config.multi_turn else None
 
     async def start(self) -> None:
         await self._functions.load(self._config.functions)
+        if self.environments:
+            await self.environments.load(self._functions.hosted)
         if self._config.by_row or self._config.verifier == "code":
             await self._verdicts.test_sandbox()
 
     async def aclose(self) -> None:
         self._verdicts.pool.close()
         self._functions.pool.close()
+        if self.environments:
+            await self.environments.aclose()
         if self._judge:
             await self._judge.client.aclose()
 
-    async def score(self, request: ScoreRequest) -> list[Score]:
+    async def score(self, request: ScoreRequest, session: Session | None = None) -> list[Score]:
         task, config = request.task, self._config
         if not request.answers:
             return []
@@ -52,10 +58,13 @@ class Grader:
         if config.format and verifier != "format":
             parts["format"] = self._verdicts.grade("format", responses, "null")
         for function in config.functions:
-            parts[function_name(function)] = self._functions.grade(function, request)
+            parts[function_name(function)] = self._functions.grade(function, request, session)
         graded = await asyncio.gather(*parts.values()) if len(parts) > 1 else [await part for part in parts.values()]
+        ledgers = session.ledgers if session else {}
         return [
-            compose(config, dict(zip(parts, grades, strict=True)), answer, request.max_tokens)
+            compose(
+                config, dict(zip(parts, grades, strict=True)), answer, request.max_tokens, ledgers.get(answer.member)
+            )
             for answer, *grades in zip(request.answers, *graded, strict=True)
         ]
 
@@ -66,6 +75,8 @@ class Grader:
         for index, task in enumerate(tasks):
             try:
                 self._functions.check(task)
+                if self.environments:
+                    self.environments.check(task)
                 if (verifier := self._verifier(task)) and verifier != "judge":
                     truths[verifier][index] = task.ground_truth_json or "null"
             except PacelineError as error:

@@ -15,4 +15,8 @@ GRADES = Counter(
 WORKERS = Gauge("paceline_reward_workers", "Live worker processes.", ["pool"])
 BUSY_WORKERS = Gauge("paceline_reward_busy_workers", "Workers that hold a job.", ["pool"])
 WORKER_RESTARTS = Counter("paceline_reward_worker_restarts_total", "Workers replaced.", ["pool"])
+TOOL_CALLS = Counter("paceline_reward_tool_calls_total", "Calls that models made: ok or failed.", ["tool", "outcome"])
+TOOL_SECONDS = Histogram("paceline_reward_tool_seconds", "Time that a call took.", ["tool"], buckets=_SECONDS)
+ENVIRONMENTS = Gauge("paceline_reward_environments", "Live instances: one for each multi-turn episode under way.")
+CRASHES = Counter("paceline_reward_environment_crashes_total", "Instances, or whole groups of them, that broke.")
 JUDGE_RETRIES = Counter("paceline_reward_judge_retries_total", "Calls to the judge that were made again.")

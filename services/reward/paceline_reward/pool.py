@@ -14,9 +14,16 @@ from typing import Any
 from paceline.errors import PacelineError
 from paceline_reward import metrics
 
+# Importing a user's file may load a model.
+IMPORT_SECONDS = 600
+
 
 class OutOfTime(PacelineError):
     """The worker used up the CPU time that it had allowed itself for a job."""
+
+
+def ending(status: int) -> str | None:
+    return signal.strsignal(-status) if status < 0 else f"status {status}"
 
 
 class _Worker:
@@ -84,7 +91,7 @@ class Pool:
             status = worker.process.returncode
             if status == -signal.SIGPROF:
                 raise OutOfTime("it takes longer than reward.time_limit")
-            raise PacelineError(f"its worker died ({signal.strsignal(-status) if status < 0 else f'status {status}'})")
+            raise PacelineError(f"its worker died ({ending(status)})")
         if "error" in reply:
             raise PacelineError(reply["error"])
         return reply["value"]

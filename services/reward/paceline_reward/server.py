@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import grpc
 
 from paceline.config.reward import RewardConfig
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, summary
 from paceline.proto import reward_pb2_grpc
 from paceline.proto.reward_pb2 import (
     CheckRequest,
     CheckResponse,
+    Move,
+    Reply,
     ScoreManyRequest,
     ScoreManyResponse,
     ScoreRequest,
@@ -22,6 +24,7 @@ from paceline.proto.reward_pb2 import (
 from paceline.reward_client import MAX_ANSWER_CHARACTERS, MAX_ANSWERS
 from paceline.service import Listen, Service
 from paceline_reward import metrics
+from paceline_reward.environments import Session
 from paceline_reward.grader import Grader
 
 # A request is turned away while this much is already waiting.
@@ -48,6 +51,34 @@ class _Servicer(reward_pb2_grpc.RewardServicer):
     async def Check(self, request: CheckRequest, context: Context) -> CheckResponse:
         await self._wait_for_start(context)
         return CheckResponse(problems=await self._grader.check(request.tasks))
+
+    async def Play(self, moves: AsyncIterator[Move], context: Context) -> None:  # type: ignore[override]
+        await self._wait_for_start(context)
+        if not (environments := self._grader.environments):
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "its config has no reward.tools or environment")
+        opening = (await anext(moves := aiter(moves))).open
+        if not environments.has_room(opening.size):
+            full = "it has no room for more episodes; raise reward.max_environments or add replicas"
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, full)
+        writing = asyncio.Lock()
+
+        async def answer(session: Session, move: Move) -> None:
+            if move.HasField("score"):
+                reply = Reply(scores=await self._grader.score(move.score, session))
+            else:
+                reply = await session.answer(move)
+            async with writing:
+                await context.write(reply)
+
+        try:
+            with environments.session(opening) as session:
+                await context.write(Reply(tools_json=session.tools_json))
+                async with asyncio.TaskGroup() as tasks:
+                    async for move in moves:
+                        tasks.create_task(answer(session, move))
+        except (PacelineError, ExceptionGroup) as error:
+            metrics.CRASHES.inc()
+            await context.abort(grpc.StatusCode.ABORTED, summary(error))
 
     async def _score(self, groups: Sequence[ScoreRequest], context: Context) -> list[ScoreResponse]:
         lengths = [len(answer.text) for group in groups for answer in group.answers]

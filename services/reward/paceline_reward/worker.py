@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import json
+import os
 import signal
 import socket
 import sys
@@ -20,7 +21,11 @@ def main(module_name: str, descriptor: int) -> None:
     module = importlib.import_module(module_name)
     link = socket.socket(fileno=descriptor)
     link.set_inheritable(False)
-    for line in link.makefile("rb"):
+    jobs = link.makefile("rb")
+    # A fork that kept the link open would hide this process's death from the service.
+    for end in (jobs, link):
+        os.register_at_fork(after_in_child=end.close)
+    for line in jobs:
         function, arguments = json.loads(line)
         try:
             reply = json.dumps({"value": getattr(module, function)(*arguments)})

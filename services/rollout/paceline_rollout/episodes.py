@@ -7,10 +7,13 @@ from paceline.proto.trajectory_pb2 import Episode, Slot, Turn
 from paceline.reward_client import RewardClient
 from paceline.seeds import derive
 from paceline_rollout.engines import Engine
+from paceline_rollout.turns import play_group
 
 
 async def run_group(slot: Slot, engine: Engine, chat: Chat, reward: RewardClient, config: RunConfig) -> list[Episode]:
     """The sampled ids go to the learner as they are. Text is decoded only for the verifier and for people."""
+    if config.reward.multi_turn:
+        return await play_group(slot, engine, chat, reward, config)
     seeds = [derive(slot.seed, member) for member in range(slot.size)]
     completions = await engine.sample(slot.prompt_ids, seeds, slot.sampling)
     answers = [

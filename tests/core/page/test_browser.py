@@ -188,3 +188,23 @@ def test_it_follows_a_run_from_its_start_and_through_a_resume(page, tmp_path):
             expect(page.locator("#status")).to_contain_text(f"Step {last} of 5")
             expect(page.locator("#groups")).to_contain_text(f"at {last}")
     expect(page.locator("#notice")).to_contain_text("Not connected")
+
+
+def test_a_conversation_is_shown_whole_with_the_trained_tokens_marked(page, tmp_path):
+    folder, kept = make_run(tmp_path, 1), group(1, "")
+    turns = [
+        {"text": f"<tool>{MARKUP}</tool>", "reply": f"Error: {MARKUP}", "reward": -0.5, "calls": [{"failed": True}]},
+        {"text": "It is 5.", "reply": "", "reward": 0, "calls": []},
+    ]
+    kept["episodes"][0] |= {"reward": None, "failure": "it broke", "versions": []}
+    kept["episodes"][1] |= {"prompt": f"Tools: {MARKUP}", "turns": turns}
+    folder.episodes_of(1).write_text(to_line(kept))
+    folder.metrics.write_text(to_line(metrics_row(1, 1) | {"tools/calls": 1, "tools/search/failed_share": 0.5}))
+    with viewing(tmp_path) as address:
+        page.goto(address)
+        expect(page.locator("mark")).to_have_text([turn["text"] for turn in turns])
+        expect(page.locator(".conversation .failure")).to_have_text(turns[0]["reply"])
+        expect(page.locator(".conversation details")).to_contain_text(f"Tools: {MARKUP}")
+        expect(page.locator(".card", has_text="Calls that failed")).to_contain_text("search")
+        expect(page.locator("article").last).not_to_contain_text("version")
+        assert not page.evaluate("window.ran")

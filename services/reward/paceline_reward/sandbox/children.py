@@ -81,7 +81,11 @@ class Children:
 
     def _wait(self, events: Sequence[int], seconds: float | None) -> int | None:
         """The first of `events` that is readable. None after a time-out, or after answering a request to clone."""
-        ready, _, _ = select.select([*events, *(each.fileno() for each in self._clone_requests)], [], [], seconds)
+        # Not `select`, which refuses the high descriptors that a large group's consoles reach.
+        poll, watched = select.poll(), [*events, *(each.fileno() for each in self._clone_requests)]
+        for descriptor in watched:
+            poll.register(descriptor, select.POLLIN)
+        ready = sorted(dict(poll.poll(seconds and seconds * 1000)), key=watched.index)
         if ready and ready[0] not in events:
             with contextlib.suppress(*_GONE):
                 seccomp.answer_clone(ready[0], self._refusal)

@@ -57,6 +57,7 @@ class Sandbox:
         paths = [Path((spec.submodule_search_locations or [str(spec.origin)])[0]) for spec in specs]
         self.children = Children(memory_mb, paths)
         self._tester: tuple[int, socket.socket] | None = None
+        self._console: tuple[int, socket.socket] | None = None
         output, _ = self.run_program(_SELF_TEST, "", 30)
         if output != "confined\n":
             self.children.close()
@@ -74,7 +75,7 @@ class Sandbox:
 
     def run_tests(self, solution: Sequence[str], tests: Tests) -> bool:
         """Whether the tests pass. They run confined too, in a process of their own, and alone decide."""
-        tester, control = self._tester or self._start_tester()
+        tester, control = self._tester or self._start("tester")
         self._tester = None
         near, far = socket.socketpair()
         with near, far, _job("solution", *solution) as solving, _job(tests.setup, tests.body, tests.remote) as testing:
@@ -97,9 +98,34 @@ class Sandbox:
             raise SandboxError(verdict.decode(errors="replace"))
         return verdict == roles.PASSED
 
-    def _start_tester(self) -> tuple[int, socket.socket]:
+    def run_in_console(self, source: str) -> tuple[bool, str]:
+        """Whether the code ran without an exception, and its output. Variables last from one call to the next."""
+        if len(message := source.encode(errors="replace") + b"\n") > roles.MESSAGE_BYTES:
+            return False, f"the code is longer than {roles.MESSAGE_BYTES:,} bytes"
+        pid, link = self._console = self._console or self._start("console")
+        os.kill(pid, signal.SIGCONT)
+        reply = b""
+        with _ending(pid) as ending:
+            event: int | None = ending
+            # The code can reach its end of the link, and may have closed it or left it full.
+            with contextlib.suppress(ConnectionError, BlockingIOError):
+                link.send(message, socket.MSG_DONTWAIT)
+                event, _ = self.children.watch([pid], [link.fileno(), ending], self.time_limit)
+                reply = link.recv(roles.MESSAGE_BYTES, socket.MSG_DONTWAIT)
+            if reply:
+                # Threads that it left running get no time between calls.
+                os.kill(pid, signal.SIGSTOP)
+                return reply.startswith(roles.PASSED), reply[len(roles.PASSED) :].decode(errors="replace")
+            ended = event is not None and self.children.watch([pid], [ending], 1)[0] == ending
+        self._console = None
+        link.close()
+        self._end(pid, by_itself=ended)
+        cause = "the interpreter ended" if ended else f"it ran for more than {self.time_limit:g} seconds"
+        return False, f"{cause}, and all variables are lost"
+
+    def _start(self, role: str) -> tuple[int, socket.socket]:
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, _job("tester") as job:
+        with theirs, _job(role) as job:
             return self.children.start(theirs.fileno(), theirs.fileno(), job), control
 
     def _end(self, pid: int, by_itself: bool) -> tuple[int, float]:

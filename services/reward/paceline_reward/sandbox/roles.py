@@ -1,9 +1,10 @@
-"""What a confined process does: run a program, serve a solution's functions, or test them from outside."""
+"""What a confined process does: run a program or a console, serve a solution's functions, or test them from outside."""
 
 import atexit
 import builtins
 import contextlib
 import gc
+import io
 import marshal
 import os
 import socket
@@ -20,6 +21,8 @@ JOB = 3
 PASSED, FAILED = b"passed", b"failed"
 # Its exit status after a reply that made no sense.
 GARBLED = 71
+# The most that a console takes, or says, in one message.
+MESSAGE_BYTES = 1 << 16
 # Imported before forking, as most solutions want some of them.
 STATELESS_MODULES = set("bisect collections copy functools heapq itertools math operator re string typing".split())  # noqa: SIM905
 
@@ -32,6 +35,8 @@ def play() -> NoReturn:
     link = os.dup(0)
     os.dup2(2, 0)
     os.dup2(2, 1)
+    if role == "console":
+        _console(link)
     if role == "solution":
         _solution(_Link(link), sources)
     control = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, link)
@@ -87,6 +92,30 @@ def _program(source: str) -> NoReturn:
             stream.flush()  # type: ignore[union-attr]
     namespace.clear()
     gc.collect()
+    os._exit(0)
+
+
+def _console(link: int) -> NoReturn:
+    """Runs each message in one namespace, and replies with whether it worked and what it printed."""
+    import ast
+
+    namespace = _module("__main__")
+    while source := os.read(link, MESSAGE_BYTES):
+        sys.stdout = sys.stderr = printed = io.StringIO()
+        verdict, value = PASSED, None
+        try:
+            tree = ast.parse(source, "<code>")
+            # As in a notebook, a last expression shows its value.
+            last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+            exec(compile(tree, "<code>", "exec"), namespace)
+            if isinstance(last, ast.Expr):
+                value = eval(compile(ast.Expression(last.value), "<code>", "eval"), namespace)
+            shown = "" if value is None else repr(value)
+        except BaseException as error:
+            verdict, shown = FAILED, f"{type(error).__name__}: {error}"
+        output = (printed.getvalue() + shown).encode(errors="replace")
+        half = (MESSAGE_BYTES - len(verdict)) // 2
+        os.write(link, verdict + output[:half] + output[half:][-half:])
     os._exit(0)
 
 

@@ -1,7 +1,7 @@
 """Continuous batching over a plain transformers model.
 
-Episodes of a group that have drawn the same tokens so far are one branch, and one row of the batch. A branch
-forks when their draws differ. Finished episodes leave, and new prompts join, between any two tokens.
+Episodes that come in together, and have read and drawn the same tokens so far, are one branch, and one row of
+the batch. A branch forks when their draws differ. Finished episodes leave, and new ones join, between any two tokens.
 """
 
 import asyncio
@@ -31,20 +31,21 @@ _PREFILL_TOKENS = 8192
 
 
 @dataclass(eq=False)
-class _Request:
-    prompt: Sequence[int]
-    sampling: Sampling
-    generators: list[random.Random]
-    completions: list[Completion]
-    done: asyncio.Future[None]
+class _Member:
+    generator: random.Random
+    completion: Completion
+    done: asyncio.Future[Completion]
 
 
 @dataclass
 class _Branch:
-    request: _Request
-    members: list[int]
+    sampling: Sampling
+    members: list[_Member]
     token: int = -1
     """Drawn, and not yet given to the model."""
+
+
+_Admitted = list[tuple[Sequence[int], _Branch]]
 
 
 class TransformersEngine:
@@ -57,21 +58,20 @@ class TransformersEngine:
         self._model.requires_grad_(False).to(device)
         self._decoder: Decoder = (TreeDecoder if enable_trees(self._model, device) else PlainDecoder)(self._model)
         self._branches: list[_Branch] = []
-        self._waiting: list[_Request] = []
-        self._running: list[_Request] = []
+        self._waiting: dict[tuple[tuple[int, ...], bytes], _Branch] = {}
         self._driver: asyncio.Task[None] | None = None
         self._failure: BaseException | None = None
         # With one thread for both, a swap of weights can only fall between two tokens.
         self._thread = ThreadPoolExecutor(1, "engine")
 
     async def sample(self, prompt: Sequence[int], seeds: Sequence[int], sampling: Sampling) -> list[Completion]:
-        done = asyncio.get_running_loop().create_future()
-        request = _Request(prompt, sampling, [*map(random.Random, seeds)], [Completion() for _ in seeds], done)
-        self._waiting.append(request)
+        loop = asyncio.get_running_loop()
+        members = [_Member(random.Random(seed), Completion(), loop.create_future()) for seed in seeds]
+        key = tuple(prompt), sampling.SerializeToString()
+        self._waiting.setdefault(key, _Branch(sampling, [])).members += members
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
-        await done
-        return request.completions
+        return await asyncio.gather(*(member.done for member in members))
 
     async def load(self, staged: Staged) -> None:
         await self._on_thread(self._swap, staged)
@@ -84,22 +84,22 @@ class TransformersEngine:
 
     async def _drive(self) -> None:
         while self._waiting or self._branches:
-            admitted: list[_Request] = []
-            while self._waiting and sum(len(request.prompt) for request in admitted) < _PREFILL_TOKENS:
-                admitted.append(self._waiting.pop(0))
-            self._running += admitted
+            admitted: _Admitted = []
+            while self._waiting and sum(len(prompt) for prompt, _ in admitted) < _PREFILL_TOKENS:
+                key = next(iter(self._waiting))
+                admitted.append((key[0], self._waiting.pop(key)))
+            running = [each for branch in (*self._branches, *(new for _, new in admitted)) for each in branch.members]
             try:
                 await self._on_thread(self._advance, admitted)
             except Exception as error:
                 self._branches = []
-                for request in self._running:
-                    if not request.done.done():
-                        request.done.set_exception(error)
-            unfinished = {branch.request for branch in self._branches}
-            for request in self._running:
-                if request not in unfinished and not request.done.done():
-                    request.done.set_result(None)
-            self._running = list(unfinished)
+                for member in running:
+                    if not member.done.done():
+                        member.done.set_exception(error)
+            unfinished = {member for branch in self._branches for member in branch.members}
+            for member in running:
+                if member not in unfinished and not member.done.done():
+                    member.done.set_result(member.completion)
             self.outputs += 1
 
     async def _on_thread(self, work: Callable[[Any], None], argument: Any) -> None:
@@ -115,38 +115,32 @@ class TransformersEngine:
 
         await asyncio.wrap_future(self._thread.submit(guarded))
 
-    def _advance(self, admitted: list[_Request]) -> None:
+    def _advance(self, admitted: _Admitted) -> None:
         """Draws one more token for every running episode, and the first for the admitted ones."""
         logits: list[torch.Tensor] = []
         if self._branches:
             logits += self._decoder.step([branch.token for branch in self._branches])
         if admitted:
-            logits += self._decoder.admit([request.prompt for request in admitted])
-            self._branches += [_Branch(request, list(range(len(request.completions)))) for request in admitted]
-        forks = [
-            (row, child)
-            for row, branch in enumerate(self._branches)
-            if not branch.request.done.cancelled()
-            for child in self._fork(branch, logits[row])
-        ]
+            logits += self._decoder.admit([prompt for prompt, _ in admitted])
+            self._branches += [branch for _, branch in admitted]
+        forks = [(row, child) for row, branch in enumerate(self._branches) for child in self._fork(branch, logits[row])]
         forks = [forks[index] for index in settle([row for row, _ in forks])]
         self._decoder.keep([row for row, _ in forks])
         self._branches = [child for _, child in forks]
 
     def _fork(self, branch: _Branch, logits: torch.Tensor) -> list[_Branch]:
-        request = branch.request
-        uniforms = [request.generators[member].random() for member in branch.members]
+        sampling, uniforms = branch.sampling, [member.generator.random() for member in branch.members]
         going_on = defaultdict(list)
-        for member, token, logprob in zip(branch.members, *draw(logits, request.sampling, uniforms), strict=True):
-            completion = request.completions[member]
+        for member, token, logprob in zip(branch.members, *draw(logits, sampling, uniforms), strict=True):
+            completion = member.completion
             completion.token_ids.append(token)
             completion.logprobs.append(logprob)
             completion.versions.append(self._version)
-            if not self._stops(completion.token_ids, request.sampling):
-                completion.cut_off = len(completion.token_ids) == request.sampling.max_tokens
-                if not completion.cut_off:
+            if not self._stops(completion.token_ids, sampling):
+                completion.cut_off = len(completion.token_ids) == sampling.max_tokens
+                if not (completion.cut_off or member.done.cancelled()):
                     going_on[token].append(member)
-        return [_Branch(request, members, token) for token, members in going_on.items()]
+        return [_Branch(sampling, members, token) for token, members in going_on.items()]
 
     def _stops(self, token_ids: list[int], sampling: Sampling) -> bool:
         # Every token holds at least a byte, so a stop string lies within this many of them.
