@@ -178,7 +178,8 @@ class Play:
                 # A write to a stream that has ended does not say why. The reader does.
                 with contextlib.suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
                     await self._stream.write(move)
-            await asyncio.wait([reply, self._reader], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [reply, self._reader]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not reply.done():
             raise self._reader.result()
         return reply.result()

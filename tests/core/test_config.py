@@ -98,4 +98,6 @@ def test_saved_settings_read_back_the_same_and_hold_no_password(tmp_path):
 )
 def test_each_example_is_valid(recipe):
     overrides = ["learner.rendezvous=first:29500"] if recipe.stem == "two_nodes" else []
-    assert json.loads(load(RunConfig, recipe, overrides).model_dump_json())["model"].startswith("Qwen/")
+    assert json.loads(load(RunConfig, recipe, overrides).model_dump_json())["model"].startswith(
+        ("Qwen/", "HuggingFaceTB/")
+    )

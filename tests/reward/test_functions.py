@@ -72,7 +72,7 @@ def test_an_exception_costs_only_its_own_answer(service):
 
 @pytest.mark.parametrize(("answer", "cause"), [("crash", "worker died"), ("hang", "no result came within 2 seconds")])
 def test_a_function_that_crashes_or_hangs_leaves_the_reward_missing(service, answer, cause, monkeypatch):
-    monkeypatch.setattr("paceline.reward_client._ATTEMPTS", 1)
+    monkeypatch.setattr("paceline.reward_client.ATTEMPTS", 1)
     (score,) = service.score(task("b", solution="a"), answer, steps=1)
     assert not score.HasField("reward") and cause in score.failure
     assert rewards(service.score(task("b", solution="a"), "a", steps=1)) == [2.25]
@@ -103,7 +103,8 @@ def function(tmp_path, monkeypatch):
 
 def grades(name):
     row = {"source": "s", "ground_truth": '"a"', "prompt": '"p"', "columns": "{}"}
-    return [grade.get("failure") or grade["value"] for grade in calling.grade(name, row, ["a", "b"], [[], []], {})]
+    answers = [{"text": text, "ids": [], "prompt": "", "messages": ""} for text in "ab"]
+    return [grade.get("failure") or grade["value"] for grade in calling.grade(name, row, answers, {})]
 
 
 @pytest.mark.parametrize(

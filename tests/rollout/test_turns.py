@@ -149,6 +149,12 @@ def test_python_keeps_its_state_through_an_episode_and_none_passes_to_another(se
         assert results(episode) == [*steps.values()]
 
 
+def test_a_groups_interpreters_run_side_by_side_with_threads_of_their_own(service):
+    code = "import threading as t\nfor n in range(20): (x := t.Thread(target=print, args=[n])).start(); x.join()"
+    episodes = play(service, [tool(f"python {code}"), tool("python n"), "Done."], size=16)
+    assert [results(each) for each in episodes] == [["\n".join(map(str, range(20))), "19"]] * 16
+
+
 def test_not_even_a_modules_state_passes_between_groups(service):
     for _ in range(2):
         assert results(play(service, [tool("groups_seen"), "Done."], size=1)[0]) == ["1"]

@@ -9,7 +9,7 @@ from typing import Any
 from paceline.config.reward import SandboxConfig
 from paceline.errors import PacelineError
 from paceline_reward.sandbox import SandboxError
-from paceline_reward.sandbox.host import Sandbox
+from paceline_reward.sandbox.console import Console
 
 # The calculator runs unconfined, so no step of it may take long.
 _MAX_CHARACTERS, _MAX_BITS = 1000, 10_000
@@ -28,11 +28,10 @@ _FUNCTIONS = {name: getattr(math, name) for name in ("sqrt", "exp", "log", "sin"
 
 
 class Python:
-    """One episode's interpreter, in a sandbox of its own that starts with the first call."""
+    """One episode's interpreter."""
 
     def __init__(self, config: SandboxConfig) -> None:
-        self._config = config
-        self._sandbox: Sandbox | None = None
+        self.console = Console(config.model_dump())
 
     def __call__(self, code: str) -> str:
         """Runs Python, and gives what it prints and its last expression's value. Variables are kept between calls.
@@ -41,17 +40,12 @@ class Python:
             code: The code to run. It has no files and no network.
         """
         try:
-            self._sandbox = self._sandbox or Sandbox(**self._config.model_dump())
-            worked, output = self._sandbox.run_in_console(code)
+            worked, output = self.console.run(code)
         except (SandboxError, OSError) as error:
             raise PacelineError(f"the python tool cannot confine code, so runs none: {error}") from None
         if not worked:
             raise RuntimeError(output)
         return output.rstrip("\n")
-
-    def close(self) -> None:
-        if self._sandbox:
-            self._sandbox.children.close()
 
 
 def calculator(expression: str) -> str:

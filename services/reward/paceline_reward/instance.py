@@ -89,11 +89,11 @@ class Instance:
         return number
 
     def finish(self) -> float | None:
-        self._python.close()
+        self._python.console.close()
         return self.reward("get_reward")
 
     def close(self) -> None:
-        self._python.close()
+        self._python.console.close()
         _awaited(getattr(self.environment, "_close", lambda: None)())
 
     @property

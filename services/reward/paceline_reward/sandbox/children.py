@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from io import FileIO
@@ -32,6 +33,7 @@ class Children:
     def __init__(self, memory_mb: int, packages: Sequence[Path]) -> None:
         rules = landlock.ruleset(packages)
         self._clone_requests: list[FileIO] = []
+        self._asking, self._answering = threading.Lock(), threading.Lock()
         self._link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self.server = subprocess.Popen(
@@ -75,20 +77,18 @@ class Children:
                 tick = time.monotonic() + _TICK
 
     def close(self) -> None:
-        self._link.close()
         self.server.kill()
         self.server.wait()
+        with self._asking:
+            self._link.close()
 
     def _wait(self, events: Sequence[int], seconds: float | None) -> int | None:
         """The first of `events` that is readable. None after a time-out, or after answering a request to clone."""
-        # Not `select`, which refuses the high descriptors that a large group's consoles reach.
-        poll, watched = select.poll(), [*events, *(each.fileno() for each in self._clone_requests)]
-        for descriptor in watched:
-            poll.register(descriptor, select.POLLIN)
-        ready = sorted(dict(poll.poll(seconds and seconds * 1000)), key=watched.index)
+        ready = _readable([*events, *(each.fileno() for each in self._clone_requests)], seconds)
         if ready and ready[0] not in events:
-            with contextlib.suppress(*_GONE):
-                seccomp.answer_clone(ready[0], self._refusal)
+            with self._answering, contextlib.suppress(*_GONE):
+                if _readable(ready[:1], 0):  # Another thread may have answered it.
+                    seccomp.answer_clone(ready[0], self._refusal)
             return None
         return next(iter(ready), None)
 
@@ -99,10 +99,11 @@ class Children:
 
     def _ask(self, request: Any, descriptors: Sequence[int]) -> tuple[Any, list[int]]:
         try:
-            socket.send_fds(self._link, [marshal.dumps(request)], descriptors)
-            while self._wait([self._link.fileno()], None) is None:
-                pass
-            message, given, _, _ = socket.recv_fds(self._link, 4096, 1)
+            with self._asking:
+                socket.send_fds(self._link, [marshal.dumps(request)], descriptors)
+                while self._wait([self._link.fileno()], None) is None:
+                    pass
+                message, given, _, _ = socket.recv_fds(self._link, 4096, 1)
             reply = marshal.loads(message)
         except (OSError, EOFError):
             reply = "the fork server died"
@@ -110,6 +111,14 @@ class Children:
             self.close()
             raise SandboxError(reply)
         return reply, given
+
+
+def _readable(descriptors: Sequence[int], seconds: float | None) -> list[int]:
+    """In the order given. `select` would refuse the high descriptors that a large group's consoles reach."""
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return sorted(dict(poll.poll(seconds and seconds * 1000)), key=descriptors.index)
 
 
 def _threads(pid: int) -> list[Path]:

@@ -46,7 +46,7 @@ class Tests:
 
 
 class Sandbox:
-    """Runs one job at a time. Making one proves that it confines."""
+    """Runs one job at a time, or any number of consoles. Making one proves that it confines."""
 
     def __init__(self, time_limit: float, memory_mb: int, packages: Sequence[str]) -> None:
         if sys.platform != "linux":
@@ -57,7 +57,6 @@ class Sandbox:
         paths = [Path((spec.submodule_search_locations or [str(spec.origin)])[0]) for spec in specs]
         self.children = Children(memory_mb, paths)
         self._tester: tuple[int, socket.socket] | None = None
-        self._console: tuple[int, socket.socket] | None = None
         output, _ = self.run_program(_SELF_TEST, "", 30)
         if output != "confined\n":
             self.children.close()
@@ -67,23 +66,23 @@ class Sandbox:
         """What a program prints (None unless it ends well and in time), and the time that it used."""
         with _file(stdin.encode()) as given, _file(b"") as printed, _job("program", source) as job:
             pid = self.children.start(given, printed, job)
-            with _ending(pid) as ending:
+            with ending_of(pid) as ending:
                 event, asleep = self.children.watch([pid], [ending], seconds)
-            status, cpu = self._end(pid, by_itself=event == ending)
+            status, cpu = self.end(pid, by_itself=event == ending)
             output = os.pread(printed, os.fstat(printed).st_size, 0).decode(errors="replace")
         return (output if status == 0 else None), asleep + cpu
 
     def run_tests(self, solution: Sequence[str], tests: Tests) -> bool:
         """Whether the tests pass. They run confined too, in a process of their own, and alone decide."""
-        tester, control = self._tester or self._start("tester")
+        tester, control = self._tester or self.start("tester")
         self._tester = None
         near, far = socket.socketpair()
         with near, far, _job("solution", *solution) as solving, _job(tests.setup, tests.body, tests.remote) as testing:
             socket.send_fds(control, [b"."], [near.fileno(), testing])
             pid = self.children.start(far.fileno(), far.fileno(), solving)
-            with _ending(pid) as ending:
+            with ending_of(pid) as ending:
                 event, _ = self.children.watch([pid, tester], [control.fileno(), ending], self.time_limit)
-            self._end(pid, by_itself=event == ending)
+            self.end(pid, by_itself=event == ending)
             spoke = event == control.fileno()
             verdict = control.recv(4096) if spoke else roles.FAILED
         # The tests' process is used again, which halves the cost of a job, unless they may have left state behind.
@@ -98,37 +97,13 @@ class Sandbox:
             raise SandboxError(verdict.decode(errors="replace"))
         return verdict == roles.PASSED
 
-    def run_in_console(self, source: str) -> tuple[bool, str]:
-        """Whether the code ran without an exception, and its output. Variables last from one call to the next."""
-        if len(message := source.encode(errors="replace") + b"\n") > roles.MESSAGE_BYTES:
-            return False, f"the code is longer than {roles.MESSAGE_BYTES:,} bytes"
-        pid, link = self._console = self._console or self._start("console")
-        os.kill(pid, signal.SIGCONT)
-        reply = b""
-        with _ending(pid) as ending:
-            event: int | None = ending
-            # The code can reach its end of the link, and may have closed it or left it full.
-            with contextlib.suppress(ConnectionError, BlockingIOError):
-                link.send(message, socket.MSG_DONTWAIT)
-                event, _ = self.children.watch([pid], [link.fileno(), ending], self.time_limit)
-                reply = link.recv(roles.MESSAGE_BYTES, socket.MSG_DONTWAIT)
-            if reply:
-                # Threads that it left running get no time between calls.
-                os.kill(pid, signal.SIGSTOP)
-                return reply.startswith(roles.PASSED), reply[len(roles.PASSED) :].decode(errors="replace")
-            ended = event is not None and self.children.watch([pid], [ending], 1)[0] == ending
-        self._console = None
-        link.close()
-        self._end(pid, by_itself=ended)
-        cause = "the interpreter ended" if ended else f"it ran for more than {self.time_limit:g} seconds"
-        return False, f"{cause}, and all variables are lost"
-
-    def _start(self, role: str) -> tuple[int, socket.socket]:
+    def start(self, role: str) -> tuple[int, socket.socket]:
+        """A process that takes messages, and the link to it."""
         control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, _job(role) as job:
             return self.children.start(theirs.fileno(), theirs.fileno(), job), control
 
-    def _end(self, pid: int, by_itself: bool) -> tuple[int, float]:
+    def end(self, pid: int, by_itself: bool) -> tuple[int, float]:
         status, cpu = self.children.end(pid)
         # A confined process cannot send signals, even to itself.
         if by_itself and status == -signal.SIGKILL:
@@ -145,7 +120,7 @@ def _closing(descriptor: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _ending(pid: int) -> contextlib.AbstractContextManager[int]:
+def ending_of(pid: int) -> contextlib.AbstractContextManager[int]:
     """A descriptor that becomes readable when the process ends."""
     return _closing(kernel.syscall(kernel.PIDFD_OPEN, pid, 0))
 

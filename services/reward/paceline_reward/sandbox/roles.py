@@ -97,14 +97,14 @@ def _program(source: str) -> NoReturn:
 
 def _console(link: int) -> NoReturn:
     """Runs each message in one namespace, and replies with whether it worked and what it printed."""
-    import ast
+    import _ast as ast  # `ast` itself takes longer to import than most calls take to run
 
     namespace = _module("__main__")
     while source := os.read(link, MESSAGE_BYTES):
         sys.stdout = sys.stderr = printed = io.StringIO()
         verdict, value = PASSED, None
         try:
-            tree = ast.parse(source, "<code>")
+            tree: Any = compile(source, "<code>", "exec", ast.PyCF_ONLY_AST)
             # As in a notebook, a last expression shows its value.
             last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
             exec(compile(tree, "<code>", "exec"), namespace)
