@@ -1,19 +1,25 @@
 """A step's metrics as Prometheus sees them."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from prometheus_client import Counter, Gauge
+from prometheus_client import REGISTRY, Counter
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 _GAUGES = {
-    "step": Gauge("paceline_learner_step", "The last finished step"),
-    "reward/mean": Gauge("paceline_learner_reward", "The last step's mean reward"),
-    "reward/failed_share": Gauge("paceline_learner_ungraded_ratio", "The share of its answers with no reward"),
-    "groups/flat_share": Gauge("paceline_learner_flat_groups_ratio", "The share of its groups with equal rewards"),
-    "length/mean": Gauge("paceline_learner_answer_tokens", "Its mean answer length"),
-    "policy/entropy": Gauge("paceline_learner_entropy", "Its mean entropy a token, in nats"),
-    "sampler/gap": Gauge("paceline_learner_sampler_gap", "Its mean distance from the sampler's log-probs"),
-    "sampler/lag": Gauge("paceline_learner_lag_steps", "Its groups' mean lag"),
-    "optimizer/grad_norm": Gauge("paceline_learner_gradient_norm", "Its gradient's norm before clipping"),
+    "step": ("step", "The last finished step"),
+    "reward/mean": ("reward", "The last step's mean reward"),
+    "reward/failed_share": ("ungraded_ratio", "The share of its answers with no reward"),
+    "groups/flat_share": ("flat_groups_ratio", "The share of its groups with equal rewards"),
+    "length/mean": ("answer_tokens", "Its mean answer length"),
+    "length/cut_off_share": ("cut_off_ratio", "The share of its answers that reached the limit"),
+    "turns/mean": ("turns", "Its mean number of turns in an episode"),
+    "policy/entropy": ("entropy", "Its mean entropy a token, in nats"),
+    "sampler/gap": ("sampler_gap", "Its mean distance from the sampler's log-probs"),
+    "sampler/lag": ("lag_steps", "Its groups' mean lag"),
+    "optimizer/grad_norm": ("gradient_norm", "Its gradient's norm before clipping"),
 }
 _COUNTERS = {
     "tokens/generated": Counter("paceline_learner_generated_tokens", "Sampled tokens received"),
@@ -21,10 +27,26 @@ _COUNTERS = {
     "optimizer/skipped": Counter("paceline_learner_skipped_updates", "Updates skipped as not finite"),
     "time/update_s": Counter("paceline_learner_update_seconds", "Time spent updating"),
 }
+_STEPS = Counter("paceline_learner_steps", "Steps finished since this start")
+
+
+class _LastStep(Collector):
+    """Leaves out what has no value: a 0 at each start would look like a collapse, and a NaN spoils every average."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, float] = {}
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for column, value in self.values.items():
+            name, meaning = _GAUGES[column]
+            yield GaugeMetricFamily(f"paceline_learner_{name}", meaning, value)
+
+
+REGISTRY.register(_LAST_STEP := _LastStep())
 
 
 def show(row: dict[str, Any]) -> None:
-    for name, gauge in _GAUGES.items():
-        gauge.set(row[name])
-    for name, counter in _COUNTERS.items():
-        counter.inc(row[name])
+    _LAST_STEP.values = {column: row[column] for column in _GAUGES if math.isfinite(row[column])}
+    _STEPS.inc()
+    for column, counter in _COUNTERS.items():
+        counter.inc(row[column])
