@@ -155,7 +155,7 @@ class Chat:
             raise PacelineError(f"the chat template cannot render the prompt: {error}") from None
 
     def _apply(self, messages: Messages, **flags: Any) -> str:
-        return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **flags | self._options))
+        return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **flags, **self._options))
 
     def _encode(self, texts: list[str], **flags: bool) -> list[list[int]]:
         # The text already holds its BOS, from the template or from `render`.

@@ -71,12 +71,15 @@ class RewardClient:
 
         async def open_stream(_timeout: float) -> Play:
             play = Play(self._stub.Play(metadata=rpc.credentials()), self._failure, self._deadline)
-            stack.callback(play.close)
-            await play.open(opening)
+            try:
+                await play.open(opening)
+            except BaseException:
+                play.close()
+                raise
             return play
 
-        with contextlib.ExitStack() as stack:
-            yield await self._when_served(open_stream)
+        with contextlib.closing(await self._when_served(open_stream)) as play:
+            yield play
 
     async def score_many(self, requests: Sequence[ScoreRequest]) -> list[list[Score]]:
         """`score` for several groups that fit in one request. It is cheaper, but each waits for the slowest."""
