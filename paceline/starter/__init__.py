@@ -1,32 +1,20 @@
-"""The starter: a commented config, and sums for it to train on."""
+"""The starter: a commented config, and sums for it to train on. Compose mounts this folder as it is.
 
-import json
+The sums are every pair from 1 to 20, split so that no held-out pair is trained on in either order.
+"""
+
 import os
-import random
 from pathlib import Path
 
 from paceline.errors import PacelineError
 
 _CONFIG = "config.yaml"
-_HELD_OUT_PAIRS = 50
-
-
-def sums() -> dict[str, str]:
-    """Every pair from 1 to 20 as two JSONL files, split so that no held-out pair is trained on in either order."""
-    pairs = [(a, b) for a in range(1, 21) for b in range(1, 21)]
-    held_out = random.Random(0).sample([(a, b) for a, b in pairs if a < b], _HELD_OUT_PAIRS)
-    test = [pair for a, b in held_out for pair in ((a, b), (b, a))]
-    files = {"sums-train.jsonl": [pair for pair in pairs if pair not in test], "sums-test.jsonl": test}
-    return {
-        name: "".join(json.dumps({"question": f"What is {a} + {b}?", "answer": a + b}) + "\n" for a, b in chosen)
-        for name, chosen in files.items()
-    }
+_FILES = (_CONFIG, "sums-train.jsonl", "sums-test.jsonl")
 
 
 def write(folder: Path) -> Path:
     """Writes whichever files are missing, or none if another differs, and returns the config's path."""
-    files = {folder / name: text.encode() for name, text in sums().items()}
-    files[folder / _CONFIG] = Path(__file__).with_name(_CONFIG).read_bytes()
+    files = {folder / name: Path(__file__).with_name(name).read_bytes() for name in _FILES}
     try:
         missing = [path for path in files if not os.path.lexists(path)]
         for path, content in files.items():
