@@ -1,4 +1,4 @@
-# Each target builds the environment that it needs. None needs root or a compiler.
+# Each target builds the environment that it needs. None needs a compiler, and only test-compose needs root.
 PYTHON ?= python3
 SEED ?= 0
 BIN := .venv/bin
@@ -8,7 +8,7 @@ VLLM := .venv-vllm
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-faults test-deploy test-vllm lint benchmark proto lock
+.PHONY: demo test test-slow test-faults test-deploy test-compose test-vllm lint benchmark proto lock
 
 demo: .venv/installed
 	@$(BIN)/paceline init runs/demo > /dev/null
@@ -26,6 +26,9 @@ test-faults: .venv/installed-dev
 test-deploy: .venv/installed-dev
 	$(BIN)/pytest -m deploy tests/deploy
 
+test-compose: .venv/installed-dev
+	tests/deploy/compose/with-engine.sh $(BIN)/pytest -m compose -v tests/deploy/compose
+
 test-vllm: $(VLLM)/installed
 	$(VLLM)/bin/pytest -m vllm tests/rollout tests/system
 
@@ -33,6 +36,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy deploy/compose services/lock.py
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed-dev
@@ -44,8 +48,11 @@ proto: .venv/installed-dev
 	rm paceline/proto/trajectory_pb2_grpc.py*
 
 # Pins what .venv holds. Torch's own GPU libraries are left to torch, so that one lock serves every machine.
-lock:
+# The rollout image's pins go on top of vLLM, so they come from the environment that has it.
+lock: $(VLLM)/installed
 	$(BIN)/python -m pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)' | sed 's/+cpu$$//' > requirements.lock
+	$(BIN)/python services/lock.py learner reward
+	$(VLLM)/bin/python services/lock.py rollout
 
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
