@@ -1,17 +1,34 @@
 """TRL's side of `against_trl.py`: trains the same config with `GRPOTrainer`, and writes the same columns."""
 
 import json
+import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import workload_rewards
 from datasets import Dataset
-from sums_reward import last_number
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-run, micro_batch = json.loads(Path(sys.argv[1]).read_text()), int(sys.argv[2])
+run, sampler, micro_batch = json.loads(Path(sys.argv[1]).read_text()), sys.argv[2], int(sys.argv[3])
+SAMPLERS: dict[str, dict[str, Any]] = {
+    "generate": {},
+    "batching": {
+        "use_transformers_continuous_batching": True,
+        "transformers_continuous_batching_config": {"max_memory_percent": 0.1},
+    },
+    # Without the correction, TRL makes no extra pass for the old policy.
+    "vllm": {"use_vllm": True, "vllm_max_model_length": 1280, "vllm_importance_sampling_correction": False},
+}
+if sampler == "vllm":
+    os.environ.update(VLLM_CPU_KVCACHE_SPACE="1", VLLM_CPU_OMP_THREADS_BIND="nobind", VLLM_HOST_IP="127.0.0.1")
+    import vllm
+
+    # TRL has no setting for these: the learner's precision, and what vLLM's CPU build needs to run at all.
+    vllm.LLM = partial(vllm.LLM, dtype="float32", enforce_eager=True, block_size=32)
 
 
 class Record(TrainerCallback):
@@ -47,6 +64,8 @@ arguments = GRPOConfig(
     logging_steps=1,
     save_strategy="no",
     report_to=[],
+    **SAMPLERS[sampler],
 )
 rows = Dataset.from_list([json.loads(line) for line in Path(run["data"]["train"]).read_text().splitlines()])
-GRPOTrainer(run["model"], last_number, arguments, rows, callbacks=[Record()]).train()
+reward = getattr(workload_rewards, run["reward"]["functions"][0].rpartition(":")[2])
+GRPOTrainer(run["model"], reward, arguments, rows, callbacks=[Record()]).train()
