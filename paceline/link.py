@@ -15,6 +15,8 @@ from torch._C._distributed_c10d import Store, TCPStore
 
 from paceline.proto.rollout_pb2 import LinkRequest
 
+IN_MEMORY = "memory"
+"""The backend of a replica that maps the learner's own buffers, and so needs no link."""
 BUCKET_BYTES = 64 << 20
 TIMEOUT = timedelta(seconds=30)
 """For forming the group, and for each bucket."""
@@ -25,9 +27,11 @@ def gpu_id(device: torch.device) -> str:
     return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else ""
 
 
-def backend_between(first_gpu: str, second_gpu: str) -> str:
+def backend_between(first_gpu: str, second_gpu: str, share_memory: bool = False) -> str:
     """NCCL needs a card at each end, and refuses two ranks on the same one."""
-    return "nccl" if first_gpu and second_gpu and first_gpu != second_gpu else "gloo"
+    if first_gpu and second_gpu and first_gpu != second_gpu:
+        return "nccl"
+    return IN_MEMORY if share_memory else "gloo"
 
 
 def invite(host: str, backend: str) -> tuple[LinkRequest, Store]:

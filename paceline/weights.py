@@ -1,4 +1,4 @@
-"""A version of the weights as flat, checksummed buffers in host memory."""
+"""A version of the weights as flat, checksummed buffers in shared host memory."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +9,7 @@ import xxhash
 from torch import Tensor
 
 from paceline.proto.rollout_pb2 import Part
+from paceline.shared_memory import SharedMemory
 
 _ALIGNMENT = 64
 LEFT, RIGHT = ".left", ".right"
@@ -24,6 +25,12 @@ class Buffer:
 
     part: Part
     data: Tensor
+    memory: SharedMemory
+
+    @classmethod
+    def on(cls, part: Part, memory: SharedMemory) -> "Buffer":
+        part.place.CopyFrom(memory.place)
+        return cls(part, memory.tensor(), memory)
 
     @classmethod
     def of(cls, layout: Mapping[str, Tensor], values: Iterable[tuple[str, Tensor]] | None = None) -> "Buffer":
@@ -34,7 +41,8 @@ class Buffer:
                 name=name, shape=like.shape, dtype=str(like.dtype).removeprefix("torch."), offset=part.size
             )
             part.size += math.ceil(like.nbytes / _ALIGNMENT) * _ALIGNMENT
-        buffer = cls(part, torch.empty(part.size, dtype=torch.uint8))
+        buffer = cls.on(part, SharedMemory.of_size(part.size))
+        buffer.memory.reusable = True
         views = buffer.views()
         for name, tensor in values or layout.items():
             views.pop(name).copy_(tensor.detach())

@@ -1,6 +1,7 @@
 """`paceline serve`: one service in the foreground."""
 
 import os
+import sys
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from paceline.cli.arguments import ConfigFile, Overrides
 from paceline.config import RunConfig, load
 from paceline.config.reward import RewardServiceConfig
 from paceline.logs import run_logged
+from paceline.machine import may_have_gpu
 
 app = typer.Typer(help="Run one service.", no_args_is_help=True)
 
@@ -25,14 +27,19 @@ _ENVIRONMENT = {
     "PYTHONWARNINGS": "ignore::FutureWarning",  # DeepSpeed would repeat some at every step
     # By default torch's idle threads spin for milliseconds, which is ruinous when other work wants the cores.
     "GOMP_SPINCOUNT": "3000",
-    # Every step allocates several model-sized tensors, and faulting those in by small pages is slow.
-    "THP_MEM_ALLOC_ENABLE": "1",
 }
+# On CPU a step allocates and frees gigabytes, and faulting them in again takes as long as the arithmetic. So one heap,
+# of huge pages, keeps what is freed. Without its caches of small blocks, that heap does not fragment.
+_ALLOCATOR = {"hugetlb": 1, "mmap_max": 0, "trim_threshold": 1 << 40, "arena_max": 1, "tcache_count": 0, "mxfast": 0}
+TUNABLES = ":".join(f"glibc.malloc.{name}={value}" for name, value in _ALLOCATOR.items())
 
 
 @app.callback()
-def _prepare() -> None:
+def _prepare(context: typer.Context) -> None:
     os.environ.update(_ENVIRONMENT | os.environ)
+    if context.invoked_subcommand in ("learner", "rollout") and not ("GLIBC_TUNABLES" in os.environ or may_have_gpu()):
+        os.environ["GLIBC_TUNABLES"] = TUNABLES
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])  # glibc reads it only as a process starts
 
 
 @app.command()

@@ -18,8 +18,9 @@ from paceline.launch.processes import OWN_TOKEN, PACELINE, Process, Processes, f
 from paceline.launch.redis_server import start_redis
 from paceline.launch.reward import start_reward
 from paceline.launch.supervisor import Supervisor
+from paceline.machine import usable_cores
 from paceline.run_folder import RunFolder
-from paceline.service import LOOPBACK, LOOPBACK_INTERFACE, usable_cores
+from paceline.service import LOOPBACK, LOOPBACK_INTERFACE
 from paceline.streams import URL_VARIABLE, connect
 
 

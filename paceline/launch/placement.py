@@ -9,6 +9,7 @@ from typing import Any
 from paceline.config import RunConfig
 from paceline.errors import PacelineError
 from paceline.launch.memory import GIB, SAMPLER_ASLEEP, Shape, learner_memory, sampler_memory
+from paceline.machine import may_have_gpu
 
 _USABLE = 0.92
 """The rest of a card is left for fragmentation."""
@@ -33,6 +34,8 @@ class Placement:
 
 
 def visible_gpus() -> list[Gpu]:
+    if not may_have_gpu():
+        return []
     import torch
 
     count = torch.cuda.device_count()

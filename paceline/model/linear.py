@@ -3,11 +3,13 @@
 Torch's own fp32 path is MKL, which takes half the speed on AMD's AVX-512 processors, and less with few rows.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 
 def _suits(weight: Tensor) -> bool:
@@ -52,12 +54,36 @@ def speed_up_training(model: nn.Module) -> None:
         layer.forward = partial(forward, layer)  # type: ignore[method-assign]
 
 
-def speed_up_sampling(model: nn.Module) -> None:
-    """Gives each layer a copy of its weight in oneDNN's blocked layout. Call it again when the weights change."""
-    for layer in _layers(model):
-        packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 32)
-        if isinstance(layer.forward, partial):
+class SamplingWeights:
+    """Gives a model's linear layers their weights in oneDNN's blocked layout, and is how to `set` any weight.
+
+    The plain ones are freed, unless `works()` then says that something reads them past their layers.
+    """
+
+    def __init__(self, model: PreTrainedModel, works: Callable[[], bool]) -> None:
+        self._blocked: dict[Tensor, Tensor] = {}
+        self._freed: set[Tensor] = set()
+        for layer in _layers(model):
+            weight = layer.weight
+            if weight not in self._blocked:
+                self._blocked[weight] = _blocked(weight)
+            layer.forward = partial(linear, weight=self._blocked[weight], bias=layer.bias)  # type: ignore[method-assign]
+            if weight is not model.get_input_embeddings().weight:
+                weight.data = torch.tensor(torch.nan).expand(weight.shape)
+                self._freed.add(weight)
+        if self._freed and not works():
+            while self._freed:
+                weight = self._freed.pop()
+                weight.data = self._blocked[weight].to_dense()
+
+    def set(self, weight: Tensor, value: Tensor) -> None:
+        if weight in self._blocked:
             # Replacing every copy at every push would fragment the heap by more than the model's size.
-            layer.forward.keywords["weight"].copy_(packed)
-        else:
-            layer.forward = partial(linear, weight=packed, bias=layer.bias)  # type: ignore[method-assign]
+            self._blocked[weight].copy_(_blocked(value.to(weight.dtype)))
+        if weight not in self._freed:
+            weight.copy_(value)
+
+
+def _blocked(weight: Tensor) -> Tensor:
+    blocked: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 32)
+    return blocked

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpaceline/proto/rollout.proto\x12\x08paceline\"\x06\n\x04\x44one\"5\n\x07Replica\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0b\n\x03gpu\x18\x03 \x01(\t\"O\n\x0bLinkRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x13\n\x0bincarnation\x18\x04 \x01(\t\"#\n\x0cSleepRequest\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\"H\n\nTensorSpan\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\r\n\x05\x64type\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"M\n\x04Part\x12%\n\x07tensors\x18\x01 \x03(\x0b\x32\x14.paceline.TensorSpan\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x06\"\x85\x01\n\x08Manifest\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x1e\n\x06\x66rozen\x18\x03 \x01(\x0b\x32\x0e.paceline.Part\x12\x1f\n\x07trained\x18\x04 \x01(\x0b\x32\x0e.paceline.Part\x12\x12\n\nlora_scale\x18\x05 \x01(\x01\x32\x95\x01\n\x07Rollout\x12-\n\x04Link\x12\x15.paceline.LinkRequest\x1a\x0e.paceline.Done\x12*\n\x04Push\x12\x12.paceline.Manifest\x1a\x0e.paceline.Done\x12/\n\x05Sleep\x12\x16.paceline.SleepRequest\x1a\x0e.paceline.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpaceline/proto/rollout.proto\x12\x08paceline\"\x06\n\x04\x44one\"5\n\x07Replica\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0b\n\x03gpu\x18\x03 \x01(\t\"O\n\x0bLinkRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x13\n\x0bincarnation\x18\x04 \x01(\t\"#\n\x0cSleepRequest\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\"H\n\nTensorSpan\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\r\n\x05\x64type\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"#\n\x05Place\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"m\n\x04Part\x12%\n\x07tensors\x18\x01 \x03(\x0b\x32\x14.paceline.TensorSpan\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x06\x12\x1e\n\x05place\x18\x04 \x01(\x0b\x32\x0f.paceline.Place\"\x85\x01\n\x08Manifest\x12\x13\n\x0bincarnation\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x1e\n\x06\x66rozen\x18\x03 \x01(\x0b\x32\x0e.paceline.Part\x12\x1f\n\x07trained\x18\x04 \x01(\x0b\x32\x0e.paceline.Part\x12\x12\n\nlora_scale\x18\x05 \x01(\x01\x32\x95\x01\n\x07Rollout\x12-\n\x04Link\x12\x15.paceline.LinkRequest\x1a\x0e.paceline.Done\x12*\n\x04Push\x12\x12.paceline.Manifest\x1a\x0e.paceline.Done\x12/\n\x05Sleep\x12\x16.paceline.SleepRequest\x1a\x0e.paceline.Doneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,10 +41,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SLEEPREQUEST']._serialized_end=221
   _globals['_TENSORSPAN']._serialized_start=223
   _globals['_TENSORSPAN']._serialized_end=295
-  _globals['_PART']._serialized_start=297
-  _globals['_PART']._serialized_end=374
-  _globals['_MANIFEST']._serialized_start=377
-  _globals['_MANIFEST']._serialized_end=510
-  _globals['_ROLLOUT']._serialized_start=513
-  _globals['_ROLLOUT']._serialized_end=662
+  _globals['_PLACE']._serialized_start=297
+  _globals['_PLACE']._serialized_end=332
+  _globals['_PART']._serialized_start=334
+  _globals['_PART']._serialized_end=443
+  _globals['_MANIFEST']._serialized_start=446
+  _globals['_MANIFEST']._serialized_end=579
+  _globals['_ROLLOUT']._serialized_start=582
+  _globals['_ROLLOUT']._serialized_end=731
 # @@protoc_insertion_point(module_scope)

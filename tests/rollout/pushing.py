@@ -13,7 +13,7 @@ from paceline.proto import rollout_pb2, rollout_pb2_grpc
 from paceline.proto.trajectory_pb2 import Sampling
 from paceline.service import LOOPBACK, Listen, Service
 from paceline.weights import Buffer, Weights
-from paceline_learner.publisher import Feed
+from paceline_learner.feed import Feed
 from paceline_rollout.receiver import Receiver
 from paceline_rollout.server import start_engine
 
@@ -43,7 +43,7 @@ class Pushed:
 
 
 @contextlib.asynccontextmanager
-async def pushed_engine(config, device=HERE, sender_device=CPU):
+async def pushed_engine(config, device=HERE, sender_device=CPU, shares_memory=False):
     service, receiver, chat = Service("rollout", Listen()), Receiver(LOOPBACK, device), Chat(config)
     rollout_pb2_grpc.add_RolloutServicer_to_server(receiver, service.grpc)
     receiver.engine = start_engine(config, chat, device)
@@ -51,6 +51,7 @@ async def pushed_engine(config, device=HERE, sender_device=CPU):
     async with service.running():
         replica = rollout_pb2.Replica(name="test", address=service.grpc_address, gpu=gpu_id(device))
         feed = Feed(replica, OWNER, LOOPBACK, sender_device)
+        feed.shares_memory = shares_memory
         try:
             yield Pushed(receiver, feed, chat)
         finally:

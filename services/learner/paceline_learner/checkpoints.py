@@ -26,7 +26,7 @@ from paceline_learner.saved_state import State, checksum, tensor_files
 if TYPE_CHECKING:
     from paceline_learner.trainer import Trainer
 
-_FILE_BYTES = 1 << 28
+_FILE_BYTES = 1 << 27
 _CGROUP_FILES = (("memory.max", "memory.current"), ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"))
 
 File = dict[str, Tensor]
@@ -42,15 +42,20 @@ class Checkpoints:
         self._writer = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] = self._writer.submit(lambda: None)
 
-    def save(self, trainer: "Trainer", step: int, write_model: Callable[[Path], None] | None = None) -> Future[None]:
-        """Returns once training may go on. On the first rank, the result says when and how the writing ends."""
+    def save(
+        self, trainer: "Trainer", step: int, write_model: Callable[[Path], None] | None = None, last: bool = False
+    ) -> Future[None]:
+        """Returns once training may go on. On the first rank, the result says when and how the writing ends.
+
+        No training waits for the `last`, so little memory is spent on it.
+        """
         if not self._ranks.leads:
             deque(trainer.state(), 0)  # the first rank needs the others' parts
             return self._writing
         wait([self._writing])
         state = self._start.model_copy(update={"step": step, "updates": trainer.zero.updates})
         # Where the copies do not all fit, training waits for the disk to take the first ones.
-        copies = queue.Queue[File | None](max(1, _spare_memory() // 2 // _FILE_BYTES))
+        copies = queue.Queue[File | None](1 if last else max(1, _spare_memory() // 2 // _FILE_BYTES))
         self._writing = self._writer.submit(self._write, state, iter(copies.get, None), write_model)
         for file in _in_files(trainer.state()):
             copies.put(file)

@@ -56,6 +56,11 @@ class Coordinator:
                     self._evaluating[name] = version
         self._notice()
 
+    def withdraw(self) -> None:
+        """Lets go of the published weights, unless a replica that joins would need them for an evaluation."""
+        if not self._evaluating:
+            self._publisher.withdraw()
+
     async def collect(self, step: int) -> Filled | None:
         """The step's groups, or None if a checkpoint is wanted before they may be trained on."""
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from torch.utils.dlpack import from_dlpack
 from transformers import GenerationConfig
 
 from paceline.chat import Chat
@@ -20,7 +21,8 @@ def export(trainer: Trainer, chat: Chat, weights: Weights, folder: Path) -> None
     generation, model.generation_config = model.generation_config, GenerationConfig()
     try:
         with replacing(folder / "model") as draft:
-            model.save_pretrained(draft, state_dict={name: tensor.clone() for name, tensor in weights.tensors()})
+            # Through DLPack each has a storage of its own, with no copy; transformers would take them for tied.
+            model.save_pretrained(draft, state_dict={name: from_dlpack(tensor) for name, tensor in weights.tensors()})
             # Training taught the model to end on these tokens.
             generation.eos_token_id = sorted(chat.stop_ids)
             generation.to_json_file(draft / "generation_config.json")

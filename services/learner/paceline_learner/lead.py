@@ -110,6 +110,7 @@ class Lead(Follower):
             row | {"time/step_s": now - self._last_step_ended} | times, self._filled.in_order()
         )
         self._last_step_ended, self._seconds = now, Counter()
+        self._coordinator.withdraw()
         with self._unless_ending():
             self._diagnosis.check_update(update)
 

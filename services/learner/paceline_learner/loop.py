@@ -43,10 +43,10 @@ class Loop:
         def model_writer() -> Callable[[Path], None] | None:
             return partial(export, trainer, lead.chat, weights) if lead.chat and weights else None
 
-        async def save() -> None:
+        async def save(last: bool) -> None:
             with lead.phase("checkpoint"):
                 write_model = model_writer() if config.checkpoint.export else None
-                lead.saving(step, await compute(checkpoints.save, trainer, step, write_model))
+                lead.saving(step, await compute(checkpoints.save, trainer, step, write_model, last))
 
         while True:
             with lead.phase("publish"):
@@ -63,11 +63,12 @@ class Loop:
                     metrics = await compute(trainer.update, batch.groups, step := step + 1)
                 lead.record(step, metrics)
                 with lead.phase("publish"):
+                    weights = None  # which frees their memory for the new ones
                     weights = await compute(trainer.weights)
             if batch.checkpoint or (batch.groups and (step % config.checkpoint.every == 0 or step == config.steps)):
-                await save()
+                await save(last=step == config.steps)
         while await compute(ranks.share_bytes, b"again" if await lead.lacks_checkpoint(step) else b""):
-            await save()
+            await save(last=True)
         await lead.finish(model_writer() if step == config.steps else None)
 
     async def _compute(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -1,93 +1,22 @@
 """Keeps every live replica at the newest version. Each has a task and a link of its own, so none waits for another."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import grpc
 import torch
 from prometheus_client import Gauge, Histogram
 
-from paceline import link, rpc
 from paceline.errors import summary
 from paceline.logs import log
-from paceline.proto.rollout_pb2 import Manifest, Replica, SleepRequest
-from paceline.proto.rollout_pb2_grpc import RolloutStub
+from paceline.proto.rollout_pb2 import Replica
 from paceline.streams import Streams
 from paceline.weights import Weights
+from paceline_learner.feed import SWAP_SECONDS, Feed, failed_with
 
 _REPLICAS = Gauge("paceline_learner_replicas", "Live rollout replicas")
 _PUSH_SECONDS = Histogram("paceline_learner_push_seconds", "Time from the start of a push until its replica uses it")
-
-_SWAP_SECONDS = 900
-_UNREACHABLE = grpc.StatusCode.UNAVAILABLE
-
-T = TypeVar("T")
-
-
-def _on_own_thread(work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-    """In a shared pool, transfers to a few frozen replicas would hold up all the others."""
-    thread = ThreadPoolExecutor(1, "link")
-    done = asyncio.wrap_future(thread.submit(work, *arguments))
-    thread.shutdown(wait=False)
-    return done
-
-
-class Feed:
-    """The learner's end of one replica's link."""
-
-    def __init__(self, replica: Replica, incarnation: str, host: str, device: torch.device) -> None:
-        self._replica, self._incarnation, self._host, self._device = replica, incarnation, host, device
-        self._channel = rpc.channel([replica.address])
-        self._stub = RolloutStub(self._channel)
-        self._link: link.Link | None = None
-
-    async def push(self, weights: Weights, version: int) -> None:
-        """Returns once the replica samples from these weights. After a failure, the next push makes a new link."""
-        manifest = Manifest(
-            incarnation=self._incarnation, version=version, trained=weights.trained.part, lora_scale=weights.lora_scale
-        )
-        buffers = [weights.trained]
-        if weights.frozen and not self._link:
-            manifest.frozen.CopyFrom(weights.frozen.part)
-            buffers.insert(0, weights.frozen)
-        buckets = sum(math.ceil(buffer.part.size / link.BUCKET_BYTES) for buffer in buffers)
-        try:
-            carrier = self._link = self._link or await self._connect()
-            deadline = buckets * link.TIMEOUT.total_seconds() + _SWAP_SECONDS
-            await asyncio.gather(
-                self._stub.Push(manifest, timeout=deadline, metadata=rpc.credentials()),
-                _on_own_thread(carrier.carry, *(buffer.data for buffer in buffers)),
-            )
-        except BaseException:
-            self._disconnect()
-            raise
-
-    async def sleep(self) -> None:
-        request = SleepRequest(incarnation=self._incarnation)
-        await self._stub.Sleep(request, timeout=_SWAP_SECONDS, metadata=rpc.credentials())
-
-    async def close(self) -> None:
-        self._disconnect()
-        await self._channel.close()
-
-    async def _connect(self) -> link.Link:
-        request, store = link.invite(self._host, link.backend_between(link.gpu_id(self._device), self._replica.gpu))
-        request.incarnation = self._incarnation
-        log.info("linking to %s over %s", self._replica.name, request.backend)
-        _, made = await asyncio.gather(
-            self._stub.Link(request, timeout=link.TIMEOUT.total_seconds(), metadata=rpc.credentials()),
-            _on_own_thread(link.Link, request, self._host, self._device, store),
-        )
-        return made
-
-    def _disconnect(self) -> None:
-        if self._link:
-            self._link.close()
-        self._link = None
 
 
 class Publisher:
@@ -111,9 +40,13 @@ class Publisher:
             self._newest, self._asleep = (version, weights), False
             self._changed.notify_all()
 
+    def withdraw(self) -> None:
+        """Starts no further push until the next `publish`, whose weights can then take the old ones' memory."""
+        self._newest = None
+
     async def sleep(self) -> None:
         """Returns when every replica has given up its GPU memory."""
-        async with self._changed, asyncio.timeout(2 * _SWAP_SECONDS):
+        async with self._changed, asyncio.timeout(2 * SWAP_SECONDS):
             self._asleep = True
             self._changed.notify_all()
             await self._changed.wait_for(lambda: self._sleeping >= self._feeding.keys())
@@ -158,7 +91,7 @@ class Publisher:
                 except (grpc.RpcError, RuntimeError) as error:
                     cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else summary(error)
                     log.warning("cannot reach the replica %s, and will try again: %s", replica.name, cause)
-                    if restless() and isinstance(error, grpc.aio.AioRpcError) and error.code() == _UNREACHABLE:
+                    if restless() and failed_with(error, grpc.StatusCode.UNAVAILABLE):
                         self._sleeping.add(replica.name)  # or it would hold up a last checkpoint
                     else:
                         await asyncio.sleep(1)

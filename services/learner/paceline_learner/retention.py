@@ -62,7 +62,7 @@ class Retention:
 
 async def _execute(command: list[str], output: Path) -> int:
     # Left in place, torchrun's variables would make an evaluation harness think itself one of our ranks.
-    ours = ("PACELINE_", "TORCHELASTIC_", "MASTER_", "RANK", "WORLD_SIZE", "LOCAL_", "GROUP_", "ROLE_")
+    ours = ("PACELINE_", "TORCHELASTIC_", "MASTER_", "RANK", "WORLD_SIZE", "LOCAL_", "GROUP_", "ROLE_", "GLIBC_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     with output.open("ab") as file:
         process = await asyncio.create_subprocess_exec(

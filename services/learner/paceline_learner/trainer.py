@@ -84,7 +84,11 @@ class Trainer:
 
         totals = ranks.add_up(dict(sums))
         loss, computed, trained = totals.pop("loss"), totals.pop("computed"), totals.pop("trained")
-        plain = sum(len(group.slot.prompt_ids) + len(each.token_ids) - 1 for group in groups for each in group.episodes)
+        plain = sum(
+            len(each.prompt_ids or group.slot.prompt_ids) + len(each.token_ids) - 1
+            for group in groups
+            for each in group.episodes
+        )
         applied = [norm for norm in norms if norm is not None]
         return {name: total / trained for name, total in totals.items()} | {
             "policy/loss": loss / len(norms),

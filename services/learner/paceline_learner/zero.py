@@ -110,6 +110,15 @@ def _put(parameter: Any, value: Tensor, moment: str | None = None) -> None:
         fragments.safe_set_full_fp32_param(parameter, value)
 
 
+def _share_masters(zero: Any) -> None:
+    """ZeRO 1 and 2 keep master weights even of an fp32 model. Its own can serve, which spares a copy."""
+    masters = getattr(zero, "single_partition_of_fp32_groups", None)
+    if masters and zero.dtype == torch.float32 and not zero.cpu_offload:
+        for master, partitions in zip(masters, zero.parallel_partitioned_bit16_groups, strict=True):
+            master.data = partitions[dist.get_rank()].data
+        zero._link_all_hp_params()
+
+
 class Zero:
     """AdamW on fp32 master weights, partitioned over the ranks."""
 
@@ -131,6 +140,7 @@ class Zero:
         except ValidationError as error:
             problem = error.errors()[0]
             raise PacelineError(f"learner.deepspeed: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+        _share_masters(self.forward.optimizer)
         # ZeRO 1 and 2 map Adam's moments to parameters after the first group's first step, and so would miss
         # the second group's unless they already existed.
         for flat in (each for group in self._adam.param_groups for each in group["params"]):

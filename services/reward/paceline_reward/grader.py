@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Sequence
 
 from paceline.config.reward import VERIFIERS, RewardConfig, function_name, verifier_named
 from paceline.errors import PacelineError
+from paceline.machine import usable_cores
 from paceline.proto.reward_pb2 import Score, ScoreRequest, Task
-from paceline.service import usable_cores
 from paceline_reward.composition import Grade, compose
 from paceline_reward.environments import Environments, Session
 from paceline_reward.functions import Functions

@@ -9,6 +9,7 @@ import torch
 from prometheus_client import Gauge
 
 from paceline.errors import PacelineError, summary
+from paceline.link import IN_MEMORY
 from paceline.link import Link as WeightLink
 from paceline.logs import log
 from paceline.proto.rollout_pb2 import Done, LinkRequest, Manifest, SleepRequest
@@ -42,10 +43,12 @@ class Receiver(RolloutServicer):
     async def Link(self, request: LinkRequest, context: Context) -> Done:
         await self._obey(request.incarnation, context)
         if self._staging:
-            self._staging.link.close()
+            self._staging.close()
         self._staging = None
         number = self._links = self._links + 1
-        made = await asyncio.to_thread(WeightLink, request, self._host, self._device)
+        made = None
+        if request.backend != IN_MEMORY:
+            made = await asyncio.to_thread(WeightLink, request, self._host, self._device)
         if number == self._links:
             self._staging = Staging(made)
         return Done()
@@ -58,9 +61,11 @@ class Receiver(RolloutServicer):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "there is no link to push over")
         try:
             staged = await asyncio.to_thread(staging.receive, manifest)
+        except OSError as error:
+            await context.abort(grpc.StatusCode.NOT_FOUND, f"cannot map the weights: {error}")
         except (RuntimeError, PacelineError) as error:
             log.info("dropped a push, and kept the weights in use: %s", summary(error))
-            staging.link.close()
+            staging.close()
             await context.abort(grpc.StatusCode.ABORTED, summary(error))
 
         async def swap() -> bool:

@@ -1,67 +1,62 @@
-"""Receives a push into shared host memory and verifies it, while the engine goes on sampling."""
+"""Gets a push into shared host memory and verifies it, while the engine goes on sampling."""
 
-import os
-import sys
-import tempfile
 from dataclasses import dataclass
-from typing import IO
-
-import torch
 
 from paceline.errors import PacelineError
 from paceline.link import Link
 from paceline.proto.rollout_pb2 import Manifest, Part
+from paceline.shared_memory import SharedMemory
 from paceline.weights import Buffer, Weights, checksum
 
 
 @dataclass(frozen=True)
 class Staged:
-    """A whole, verified version. It is plain data, so an engine's worker processes can open it too."""
+    """A whole, verified version. Its manifest says where it is, so an engine's worker processes can open it too."""
 
     manifest: Manifest
-    paths: dict[str, str]
-    """Where the `trained` and any `frozen` bytes are."""
+    weights: Weights
 
-    def open(self) -> Weights:
-        buffers = {name: _open(getattr(self.manifest, name), path) for name, path in self.paths.items()}
-        return Weights(buffers["trained"], buffers.get("frozen"), self.manifest.lora_scale)
-
-
-def _open(part: Part, path: str) -> Buffer:
-    return Buffer(part, torch.from_file(path, shared=True, size=part.size, dtype=torch.uint8))
+    @classmethod
+    def at(cls, manifest: Manifest) -> "Staged":
+        trained, frozen = (
+            Buffer.on(part, SharedMemory.at(part.place, part.size)) if part.size else None
+            for part in (manifest.trained, manifest.frozen)
+        )
+        assert trained
+        return cls(manifest, Weights(trained, frozen, manifest.lora_scale))
 
 
 class Staging:
-    """The receiving end of one link. Its memory goes with it, as a failed transfer may still write there."""
+    """The receiving end of one link. Its memory goes with it, as a failed transfer may still write there.
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self._frozen = Part()
-        self._files: list[IO[bytes]] = []
-        self._paths: dict[str, str] = {}
-        self._data: dict[str, torch.Tensor] = {}
+    With no link, nothing is carried: it maps the memory of a learner on the same machine.
+    """
+
+    def __init__(self, link: Link | None) -> None:
+        self._link = link
+        self._frozen: Buffer | None = None
+        self._trained: Buffer | None = None
 
     def receive(self, manifest: Manifest) -> Staged:
-        for name in ("frozen", "trained"):
-            part: Part = getattr(manifest, name)
-            if not part.size:
-                continue
-            if name not in self._paths:
-                self._paths[name] = self._new_file()
-                self._data[name] = _open(part, self._paths[name]).data
-            self.link.carry(self._data[name])
-            if checksum(self._data[name]) != part.checksum:
-                raise PacelineError(f"version {manifest.version} arrived damaged: its checksum does not match")
         if manifest.frozen.size:
-            self._frozen = manifest.frozen
-        else:
-            manifest.frozen.CopyFrom(self._frozen)
-        return Staged(manifest, self._paths)
+            self._frozen = self._verified(manifest.frozen, None)
+        elif self._frozen:
+            manifest.frozen.CopyFrom(self._frozen.part)
+        self._trained = self._verified(manifest.trained, self._trained)
+        return Staged(manifest, Weights(self._trained, self._frozen, manifest.lora_scale))
 
-    def _new_file(self) -> str:
-        if sys.platform != "linux":
-            self._files.append(tempfile.NamedTemporaryFile())  # noqa: SIM115
-            return self._files[-1].name
-        # Unlike a file in /dev/shm, this is not held to a container's small quota and is never left behind.
-        self._files.append(os.fdopen(os.memfd_create("weights"), "rb"))
-        return f"/proc/{os.getpid()}/fd/{self._files[-1].fileno()}"
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+
+    def _verified(self, part: Part, last: Buffer | None) -> Buffer:
+        if last and (self._link or last.part.place.name == part.place.name):
+            memory = last.memory
+        else:
+            memory = SharedMemory.of_size(part.size) if self._link else SharedMemory.at(part.place, part.size)
+        buffer = Buffer.on(part, memory)
+        if self._link:
+            self._link.carry(buffer.data)
+        if checksum(buffer.data) != part.checksum:
+            raise PacelineError("the weights arrived damaged: their checksum does not match")
+        return buffer

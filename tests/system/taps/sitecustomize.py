@@ -73,6 +73,8 @@ def trainer(module):
 
 TAPS = {
     "paceline.link": link,
+    # A push through shared memory has no buckets. Its middle is between the checksum and the swap.
+    "paceline_rollout.staging": lambda module: after(module.Staging, "receive", lambda *_: gate("push")),
     "paceline.streams": streams,
     "paceline_learner.trainer": trainer,
     "paceline_learner.checkpoints": lambda module: after(module, "save_file", lambda *_: gate("checkpoint")),

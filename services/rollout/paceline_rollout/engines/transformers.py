@@ -17,9 +17,9 @@ import torch
 from paceline.chat import Chat
 from paceline.config import RunConfig
 from paceline.errors import PacelineError
-from paceline.model.linear import speed_up_sampling
+from paceline.model.linear import SamplingWeights
 from paceline.model.loading import dtype_for, load_model, saved_tensors
-from paceline.model.probe import enable_trees
+from paceline.model.probe import enable_trees, own_logprobs
 from paceline.proto.trajectory_pb2 import Sampling
 from paceline_rollout.engines import Completion
 from paceline_rollout.engines.decoders import Decoder, PlainDecoder, TreeDecoder, settle
@@ -57,6 +57,7 @@ class TransformersEngine:
         self._model = load_model(config.model, config.revision, dtype_for(config, device), config.trust_remote_code)
         self._model.requires_grad_(False).to(device)
         self._decoder: Decoder = (TreeDecoder if enable_trees(self._model, device) else PlainDecoder)(self._model)
+        self._weights = SamplingWeights(self._model, lambda: not own_logprobs(self._model, device).isnan().any())
         self._branches: list[_Branch] = []
         self._waiting: dict[tuple[tuple[int, ...], bytes], _Branch] = {}
         self._driver: asyncio.Task[None] | None = None
@@ -151,11 +152,10 @@ class TransformersEngine:
 
     def _swap(self, staged: Staged) -> None:
         parameters = saved_tensors(self._model)
-        for name, tensor in staged.open().tensors(self._model.device):
+        for name, tensor in staged.weights.tensors(self._model.device):
             if name not in parameters or parameters[name].shape != tensor.shape:
                 raise PacelineError(f"the pushed {name} does not fit this replica's model: is `model` the same?")
-            parameters.pop(name).copy_(tensor)
+            self._weights.set(parameters.pop(name), tensor)
         if parameters:
             raise PacelineError(f"the pushed weights lack {', '.join(list(parameters)[:3])}")
-        speed_up_sampling(self._model)
         self._version = staged.manifest.version

@@ -141,7 +141,7 @@ class VllmEngine:
                 await self._llm.wake_up()
                 self._asleep = False
             await self._llm.pause_generation(mode="keep", clear_cache=False)
-            problems = await self._llm.collective_rpc("load_staged", args=(manifest.SerializeToString(), staged.paths))
+            problems = await self._llm.collective_rpc("load_staged", args=(manifest.SerializeToString(),))
             if problem := next(filter(None, problems), None):
                 raise PacelineError(problem)
             await self._llm.update_weight_version(str(manifest.version))

@@ -18,11 +18,11 @@ class Extension:
     """vLLM mixes this into its worker class."""
 
     @torch.no_grad()
-    def load_staged(self: Any, manifest: bytes, paths: dict[str, str]) -> str:
+    def load_staged(self: Any, manifest: bytes) -> str:
         """Returns what is wrong, if anything: vLLM itself accepts an update that leaves tensors out."""
         model = self.get_model()
         expected = {name for name, _ in model.named_parameters()}
-        weights = Staged(Manifest.FromString(manifest), paths).open()
+        weights = Staged.at(Manifest.FromString(manifest)).weights
         with set_current_vllm_config(self.vllm_config):
             initialize_layerwise_reload(model)
             loaded = model.load_weights(weights.tensors(self.device))
