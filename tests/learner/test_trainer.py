@@ -130,6 +130,17 @@ def test_offloading_between_updates_changes_nothing(stage, dtype):
     assert harness.error(*moments) == 0
 
 
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_in_bf16_too_a_zero_gradient_steps_and_one_that_is_not_finite_does_not(stage):
+    trainer = harness.trainer(harness.config(dtype="bfloat16", learner={"zero_stage": stage}))
+    assert trainer.update(plain.groups(tiny.model(), [[1, 1, 1, 1]]), 1)["optimizer/grad_norm"] == 0
+    before, spoiled = harness.state(trainer, "weight"), plain.groups(tiny.model())
+    spoiled[0].episodes[0].turns[0].logprobs[0] = torch.nan
+    assert trainer.update(spoiled, 2)["optimizer/skipped"] == 1
+    assert harness.error(harness.state(trainer, "weight"), before) == 0
+    assert trainer.update(plain.groups(tiny.model()), 3)["optimizer/grad_norm"] > 0
+
+
 def test_a_step_of_flat_groups_still_steps_and_measures_the_gap():
     trainer = harness.trainer(harness.config(optimizer={"betas": [0.9, 0.99]}))
     trainer.update(plain.groups(tiny.model()), 1)

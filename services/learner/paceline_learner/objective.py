@@ -28,7 +28,7 @@ def objective(logprobs: Tensor, pack: Pack, algorithm: AlgorithmConfig) -> tuple
         gain = torch.where(clipped, bounded, ratio) * pack.advantages
 
     gap = old - pack.sampler_logprobs
-    losses = -_correction(_exp(gap.nan_to_num()), algorithm) * gain
+    losses = -_correction(_exp(gap.where(pack.weights != 0, 0)), algorithm) * gain
     watched = {"policy/clip_share": clipped, "sampler/gap": gap.abs(), "sampler/log_ratio": gap}
     if pack.reference_logprobs is not None:
         watched["policy/kl"] = kl = _kl(logprobs, old, pack.reference_logprobs, algorithm)
