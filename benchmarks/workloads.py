@@ -84,6 +84,7 @@ def measure(command: list[str], folder: Path, environment: dict[str, str]) -> di
         "training s": training,
         "other s": time.monotonic() - began - training,
         "step 1 done s": first_step,
+        "last step s": rows[-1]["time/step_s"],
         "tokens/s": sum(row["tokens/generated"] for row in rows) / training,
         "late reward": statistics.mean(row["reward/mean"] for row in rows[-10:]),
         "peak GB": peak / 1e9,
