@@ -25,6 +25,8 @@ class Cluster(Processes):
     def __init__(self, root, place=lambda _: ("127.0.0.1", []), **settings):
         super().__init__(root)
         defaults = {"steps": ENDLESS, "reward": reward("paced"), "records": {"episodes": 1}, "checkpoint": {"every": 5}}
+        # At a higher rate, a few hundred steps would learn the coin, and leave nothing to train on.
+        defaults["optimizer"] = {"lr": 1e-4}
         self.file = write_config(root, **defaults | settings)
         self.config, self.root, self.place = load(RunConfig, self.file), root, place
         self.folder, self.services = RunFolder(self.config.output_dir), {}

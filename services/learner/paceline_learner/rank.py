@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from paceline.config import RunConfig
 from paceline.errors import TERMINATED, PacelineError
 from paceline.logs import run_logged
+from paceline_learner.coordinator import Stopped
 from paceline_learner.job import JOB_VARIABLE, Job
 from paceline_learner.lead import Follower, Lead
 from paceline_learner.loop import Loop
@@ -24,7 +25,8 @@ class _Start(BaseModel):
     state: State
 
 
-async def _lead(job: Job, ranks: Ranks, pulse: Pulse) -> bool:
+async def _lead(job: Job, ranks: Ranks, pulse: Pulse) -> Exception | None:
+    """Returns why the run ended before its time, if it did."""
     config, events = job.config, asyncio.get_running_loop()
     async with open_session(job, ranks.device) as session:
         lead = await asyncio.to_thread(Lead, config, session)
@@ -45,9 +47,7 @@ async def _lead(job: Job, ranks: Ranks, pulse: Pulse) -> bool:
         pulse.on_sigterm = stop
         await Loop(config, ranks, lead).run(session.state)
         pulse.on_sigterm = lambda: None
-    if isinstance(lead.ending, PacelineError):
-        raise lead.ending
-    return lead.ending is None
+    return lead.ending
 
 
 async def _follow(ranks: Ranks) -> None:
@@ -61,17 +61,18 @@ def _leave() -> None:
 
 
 async def main() -> int:
-    ranks, finished = Ranks(), False
+    ranks, ending = Ranks(), None
     # The first rank decides when all stop, so that they save together.
     pulse = Pulse(ranks.count, on_sigterm=_leave if ranks.leads else lambda: None)
     if ranks.leads:
-        finished = await _lead(Job.model_validate_json(os.environ[JOB_VARIABLE]), ranks, pulse)
+        ending = await _lead(Job.model_validate_json(os.environ[JOB_VARIABLE]), ranks, pulse)
     else:
         await _follow(ranks)
-    unfinished = pulse.terminated and not finished
     pulse.ending = True
-    status = ranks.share_bytes(b"terminated" if unfinished else b"")
+    status = ranks.share_bytes(b"terminated" if pulse.terminated and isinstance(ending, Stopped) else b"")
     ranks.leave()
+    if isinstance(ending, PacelineError):
+        raise ending
     return TERMINATED if status else 0
 
 
