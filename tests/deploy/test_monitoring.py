@@ -17,7 +17,7 @@ from tests.deploy.tiny_run import sources, values
 pytestmark = pytest.mark.deploy
 
 VLLM = DEPLOY.parent / ".venv-vllm"
-REPLICAS = ["reward-0", "reward-1", "rollout-0", "rollout-1"]
+SLOW, REWARDS = ["rollout-1", "rollout-0", "learner-0"], ["reward-0", "reward-1"]
 VALUES = values(MONITORED | {"tlsSecret": "tls"})
 # vLLM's CPU build, with a small cache and in one process.
 ON_VLLM = [
@@ -32,18 +32,16 @@ def live(tmp_path_factory):
     folder = tmp_path_factory.mktemp("live")
     certify(folder, "DNS:paceline")
     tls = {name: (folder / name).read_text() for name in ("tls.crt", "tls.key", "ca.crt")}
-    rendered = Rendered("cpu", *VALUES)
-    with Network(
-        rendered, folder, ["redis-0", "learner-0", *REPLICAS], sources(folder, tiny.save) | {"tls": tls}
-    ) as network:
+    rendered, given = Rendered("cpu", *VALUES), sources(folder, tiny.save) | {"tls": tls}
+    with Network(rendered, folder, ["redis-0", *SLOW, *REWARDS], given) as network:
         prometheus = Prometheus(network, rendered, folder)
         vllm = {"rendered": Rendered("cpu", *VALUES, *ON_VLLM), "venv": VLLM} if VLLM.exists() else {}
         network.start("redis-0")
-        pods = {name: network.start(name, **vllm if name == "rollout-1" else {}) for name in REPLICAS}
-        # A learner that was already training would take the cores from vLLM's slow start.
-        eventually(lambda: all(pod.passes("readinessProbe") for pod in pods.values()), 240)
-        pods["learner-0"] = network.start("learner-0")
-        eventually(lambda: pods["learner-0"].passes("readinessProbe"))
+        pods = {name: network.start(name, **vllm if name == "rollout-1" else {}) for name in SLOW}
+        # The reward service comes last, or training would take the cores from vLLM's slow start.
+        eventually(lambda: pods["rollout-1"].passes("readinessProbe"), 240)
+        pods |= {name: network.start(name) for name in REWARDS}
+        eventually(lambda: all(pod.passes("readinessProbe") for pod in pods.values()))
         # A rate needs its series to have been scraped twice.
         eventually(lambda: len(prometheus.ask("increase(paceline_rollout_groups_total[1m]) > 4")) == 2)
         eventually(lambda: prometheus.ask("increase(paceline_learner_steps_total[1m]) > 2"))
