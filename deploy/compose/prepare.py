@@ -16,6 +16,7 @@ from paceline.config.reading import to_yaml
 from paceline.errors import PacelineError
 from paceline.launch.memory import Shape
 from paceline.launch.placement import Gpu, Placement, describe, place, visible_gpus
+from paceline.machine import usable_cores
 from paceline.run_folder import RunFolder, replacing
 from paceline.terminal import printable
 
@@ -67,7 +68,7 @@ def seats(placement: Placement, gpus: Sequence[Gpu]) -> dict[str, list[dict[str,
     idle, width = [gpu for gpu in gpus if gpu not in used], len(placement.replicas[0])
     spare = [idle[start : start + width] for start in range(0, len(idle) - width + 1, width)] if width else []
 
-    config, allowed = placement.config, len(os.sched_getaffinity(0))
+    config, allowed = placement.config, usable_cores()
     cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
     # On-policy, the learner and the replicas take turns at the cores.
     share = cores // 2 if config.max_lag and not placement.learner else cores
