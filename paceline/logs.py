@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from paceline.errors import exit_status, summary
+from paceline.errors import PacelineError, exit_status, summary
 
 log = logging.getLogger("paceline")
 
@@ -37,7 +37,7 @@ def parse(line: str) -> tuple[str, str] | None:
 def run_logged(main: Callable[[], Awaitable[int | None] | int]) -> NoReturn:
     """Runs a service's process to its end. `main` may return the exit status.
 
-    A failure is logged as one ERROR entry, after its traceback.
+    A failure is logged as one ERROR entry, after any traceback that would say more.
     """
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
@@ -49,7 +49,8 @@ def run_logged(main: Callable[[], Awaitable[int | None] | int]) -> NoReturn:
         outcome = main()
         status = outcome if isinstance(outcome, int) else asyncio.new_event_loop().run_until_complete(outcome) or 0
     except Exception as error:
-        traceback.print_exc()
+        if not isinstance(error, PacelineError) or error.__cause__:
+            traceback.print_exc()
         log.error(summary(error))
         status = exit_status(error)
     sys.stdout.flush()

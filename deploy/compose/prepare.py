@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import plan
-import psutil
 
 from paceline import model_files
 from paceline.config import RunConfig, load
@@ -16,7 +15,6 @@ from paceline.config.reading import to_yaml
 from paceline.errors import PacelineError
 from paceline.launch.memory import Shape
 from paceline.launch.placement import Gpu, Placement, describe, place, visible_gpus
-from paceline.machine import usable_cores
 from paceline.run_folder import RunFolder, replacing
 from paceline.terminal import printable
 
@@ -67,19 +65,9 @@ def seats(placement: Placement, gpus: Sequence[Gpu]) -> dict[str, list[dict[str,
     used = {gpu for each in (placement.learner, *placement.replicas) for gpu in each}
     idle, width = [gpu for gpu in gpus if gpu not in used], len(placement.replicas[0])
     spare = [idle[start : start + width] for start in range(0, len(idle) - width + 1, width)] if width else []
-
-    config, allowed = placement.config, usable_cores()
-    cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
-    # On-policy, the learner and the replicas take turns at the cores.
-    share = cores // 2 if config.max_lag and not placement.learner else cores
-
-    def seat(on: Sequence[Gpu], peers: int) -> dict[str, str]:
-        threads = {} if on else {"OMP_NUM_THREADS": str(max(1, share // peers))}
-        return threads | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.name for gpu in on)}
-
     return {
-        "learner": [seat(placement.learner, config.learner.ranks or 1)],
-        "rollout": [seat(on, len(placement.replicas)) for on in (*placement.replicas, *spare)],
+        "learner": [placement.seat("learner", placement.learner)],
+        "rollout": [placement.seat("rollout", on) for on in (*placement.replicas, *spare)],
     }
 
 

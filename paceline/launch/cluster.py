@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
-
 from paceline import rpc
 from paceline.config import RunConfig
 from paceline.config.reading import to_yaml
@@ -18,7 +16,6 @@ from paceline.launch.processes import OWN_TOKEN, PACELINE, Process, Processes, f
 from paceline.launch.redis_server import start_redis
 from paceline.launch.reward import start_reward
 from paceline.launch.supervisor import Supervisor
-from paceline.machine import usable_cores
 from paceline.run_folder import RunFolder
 from paceline.service import LOOPBACK, LOOPBACK_INTERFACE
 from paceline.streams import URL_VARIABLE, connect
@@ -67,12 +64,5 @@ def _environment(placement: Placement, gpus: Sequence[Gpu], service: str) -> dic
     defaults = {"VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE} if service == "rollout" else {}
     if config.learner.nodes == 1:
         defaults["NCCL_SOCKET_IFNAME"] = LOOPBACK_INTERFACE
-    if not gpus:
-        # Threads that outnumber the cores wait for each other. On-policy, the learner and replicas take turns.
-        allowed = usable_cores()
-        cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
-        peers = len(placement.replicas) if service == "rollout" else config.learner.ranks or 1
-        halves = 2 if config.max_lag and not placement.learner else 1
-        defaults["OMP_NUM_THREADS"] = str(max(1, cores // halves // peers))
-    defaults = {name: value for name, value in defaults.items() if name not in os.environ}
-    return defaults | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.name for gpu in gpus)}
+    defaults |= placement.seat(service, gpus)
+    return {name: value for name, value in defaults.items() if name == "CUDA_VISIBLE_DEVICES" or name not in os.environ}

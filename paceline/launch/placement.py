@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
+
 from paceline.config import RunConfig
 from paceline.errors import PacelineError
 from paceline.launch.memory import GIB, SAMPLER_ASLEEP, Shape, learner_memory, sampler_memory
-from paceline.machine import may_have_gpu
+from paceline.machine import may_have_gpu, usable_cores
 
 _USABLE = 0.92
 """The rest of a card is left for fragmentation."""
@@ -31,6 +33,16 @@ class Placement:
     learner: list[Gpu]
     replicas: list[list[Gpu]]
     fits: bool = True
+
+    def seat(self, service: str, on: Sequence[Gpu]) -> dict[str, str]:
+        """The variables that give one of a service's processes its cards or, with none, its share of the cores."""
+        cards = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.name for gpu in on)}
+        # Threads that outnumber the cores wait for each other. On-policy, the learner and replicas take turns.
+        allowed = usable_cores()
+        cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
+        peers = len(self.replicas) if service == "rollout" else self.config.learner.ranks or 1
+        halves = 2 if self.config.max_lag and not self.learner else 1
+        return cards if on else cards | {"OMP_NUM_THREADS": str(max(1, cores // halves // peers))}
 
 
 def visible_gpus() -> list[Gpu]:

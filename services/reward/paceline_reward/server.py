@@ -64,7 +64,9 @@ class _Servicer(reward_pb2_grpc.RewardServicer):
 
         async def answer(session: Session, move: Move) -> None:
             if move.HasField("score"):
-                reply = Reply(scores=await self._grader.score(move.score, session))
+                with metrics.REQUEST_SECONDS.time():
+                    reply = Reply(scores=await self._grader.score(move.score, session))
+                metrics.REQUESTS.labels("served").inc()
             else:
                 reply = await session.answer(move)
             async with writing:
