@@ -141,6 +141,12 @@ def test_in_bf16_too_a_zero_gradient_steps_and_one_that_is_not_finite_does_not(s
     assert trainer.update(plain.groups(tiny.model()), 3)["optimizer/grad_norm"] > 0
 
 
+def test_by_default_a_prompt_as_long_as_the_budget_is_still_computed_once():
+    [group] = plain.groups(tiny.model(), [[1, 0, 0, 0]])
+    group.slot.prompt_ids[:] = [index % 200 for index in range(1100)]
+    assert harness.trainer(harness.config()).update([group], 1)["tokens/computed"] < 1200
+
+
 def test_a_step_of_flat_groups_still_steps_and_measures_the_gap():
     trainer = harness.trainer(harness.config(optimizer={"betas": [0.9, 0.99]}))
     trainer.update(plain.groups(tiny.model()), 1)

@@ -33,7 +33,6 @@ class Trainer:
     def __init__(self, config: RunConfig, ranks: Ranks) -> None:
         self._config, self._ranks = config, ranks
         dtype = dtype_for(config, ranks.device)
-        self._budget = config.learner.token_budget or DEFAULT_TOKEN_BUDGET[ranks.device.type]
         settings = zero.settings(config, dtype)
         with zero.sharded_loading(settings):
             self.model = load_model(config.model, config.revision, dtype, config.trust_remote_code)
@@ -66,7 +65,9 @@ class Trainer:
         algorithm, ranks = self._config.algorithm, self._ranks
         mini_batches = [groups[index :: algorithm.mini_batches] for index in range(algorithm.mini_batches)]
         shares = [
-            deal(samples(mini_batch, algorithm), self._budget, ranks.count, self.policy.shares_prefixes)[ranks.rank]
+            deal(samples(mini_batch, algorithm), self._budget(mini_batch), ranks.count, self.policy.shares_prefixes)[
+                ranks.rank
+            ]
             for mini_batch in mini_batches
         ]
         plan = [[self._pack(chosen) for chosen in share] for share in shares]
@@ -122,6 +123,13 @@ class Trainer:
         if self.reference and self._config.algorithm.reference_refresh:
             saved = self.reference.parameters.items()
             self.reference.copy((name, read(f"reference/{name}", each.shape)) for name, each in saved)
+
+    def _budget(self, groups: Sequence[Group]) -> int:
+        default = DEFAULT_TOKEN_BUDGET[self._ranks.device.type]
+        if self._ranks.device.type == "cpu":
+            # So small a budget could go to a long prompt, which every answer would then compute again.
+            default += max(len(each.prompt_ids or group.slot.prompt_ids) for group in groups for each in group.episodes)
+        return self._config.learner.token_budget or default
 
     def _pack(self, chosen: Sequence[Sample]) -> Pack:
         return Pack.of(chosen, self.policy.shares_prefixes, self._ranks.device)

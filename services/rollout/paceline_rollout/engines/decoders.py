@@ -1,5 +1,6 @@
 """Runs a transformers model a token at a time over rows that can be added, forked and dropped."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -106,20 +107,31 @@ class TreeDecoder:
         ages = torch.cat([(positions - in_prompt).where(in_prompt < prompt_lengths, -1), at[:, None] - in_answer], 1)
         ages = ages[:, None, None]
 
-        def times_prompts(per_row: Tensor, cached: Tensor) -> Any:
-            product = per_row[members].transpose(1, 2).flatten(2, 3) @ cached
-            return product.unflatten(2, (members.shape[1], -1))[prompt_of, :, seat]
+        @functools.cache
+        def bias(window: int | None) -> Tensor:
+            return torch.where((ages < 0) | (ages >= window) if window else ages < 0, -torch.inf, 0.0)
+
+        @functools.cache
+        def orders(heads: int) -> tuple[Tensor, Tensor]:
+            """From [row, head] to [prompt, head, seat], and back."""
+            head = self._tensor(range(heads))
+            there = members[:, None] * heads + head[:, None]
+            return there.flatten(), ((prompt_of[:, None] * heads + head) * members.shape[1] + seat[:, None]).flatten()
+
+        def times_prompts(per_row: Tensor, cached: Tensor) -> Tensor:
+            there, back = orders(cached.shape[1])
+            product = per_row.flatten(0, 1).index_select(0, there).view(*cached.shape[:2], -1, cached.shape[2]) @ cached
+            return product.view(len(there), -1).index_select(0, back).view(*per_row.shape[:3], -1)
 
         def attend(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             keys, values = self._answers.view(layer, "key", key), self._answers.view(layer, "value", value)
             keys[rows, :, at], values[rows, :, at] = key[:, :, 0], value[:, :, 0]
-            query = query[:, :, 0].unflatten(1, (key.shape[1], -1))
+            query = query.reshape(*key.shape[:2], -1, key.shape[3])
             products = torch.cat([times_prompts(query, self._prompts.view(layer, "key", key).mT), query @ keys.mT], -1)
-            hidden = (ages < 0) | (ages >= layer.window) if layer.window else ages < 0
-            weights = layer.scores(products.float()).masked_fill_(hidden, -torch.inf).softmax(-1).to(value.dtype)
+            weights = layer.scores(products.float()).add_(bias(layer.window)).softmax(-1).to(value.dtype)
             on_prompt, on_answer = weights.split([len(in_prompt), len(in_answer)], -1)
-            attended: Tensor = times_prompts(on_prompt, self._prompts.view(layer, "value", value)) + on_answer @ values
-            return attended.flatten(1, 2)[:, None]
+            attended = times_prompts(on_prompt, self._prompts.view(layer, "value", value)).add_(on_answer @ values)
+            return attended.view(len(rows), 1, -1, attended.shape[-1])
 
         output = self._model(self._tensor(tokens)[:, None], position_ids=positions, use_cache=False, attend=attend)
         logits: Tensor = output.logits

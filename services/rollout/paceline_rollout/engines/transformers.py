@@ -120,19 +120,24 @@ class TransformersEngine:
         """Draws one more token for every running episode, and the first for the admitted ones."""
         logits: list[torch.Tensor] = []
         if self._branches:
-            logits += self._decoder.step([branch.token for branch in self._branches])
+            logits.append(self._decoder.step([branch.token for branch in self._branches]))
         if admitted:
-            logits += self._decoder.admit([prompt for prompt, _ in admitted])
+            logits.append(self._decoder.admit([prompt for prompt, _ in admitted]))
             self._branches += [branch for _, branch in admitted]
-        forks = [(row, child) for row, branch in enumerate(self._branches) for child in self._fork(branch, logits[row])]
+        alike, every, forks = defaultdict(list), torch.cat(logits), []
+        for row, branch in enumerate(self._branches):
+            alike[branch.sampling.temperature, branch.sampling.top_p, branch.sampling.top_k].append(row)
+        for rows in alike.values():
+            uniforms = [[member.generator.random() for member in self._branches[row].members] for row in rows]
+            for row, drawn in zip(rows, draw(every[rows], self._branches[rows[0]].sampling, uniforms), strict=True):
+                forks += ((row, child) for child in self._fork(self._branches[row], drawn))
         forks = [forks[index] for index in settle([row for row, _ in forks])]
         self._decoder.keep([row for row, _ in forks])
         self._branches = [child for _, child in forks]
 
-    def _fork(self, branch: _Branch, logits: torch.Tensor) -> list[_Branch]:
-        sampling, uniforms = branch.sampling, [member.generator.random() for member in branch.members]
-        going_on = defaultdict(list)
-        for member, token, logprob in zip(branch.members, *draw(logits, sampling, uniforms), strict=True):
+    def _fork(self, branch: _Branch, drawn: list[tuple[int, float]]) -> list[_Branch]:
+        sampling, going_on = branch.sampling, defaultdict(list)
+        for member, (token, logprob) in zip(branch.members, drawn, strict=True):
             completion = member.completion
             completion.token_ids.append(token)
             completion.logprobs.append(logprob)
