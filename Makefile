@@ -39,7 +39,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy deploy/compose services/lock.py
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed-dev
+benchmark: .venv/installed-dev $(VLLM)/installed
+	$(VLLM)/bin/python $(PIP) --no-deps trl
 	$(BIN)/python benchmarks/against_trl.py
 
 proto: .venv/installed-dev

@@ -16,7 +16,7 @@ from workloads import GSM8K, HERE, WORKLOADS, measure, show
 
 from paceline.cli.serve import TUNABLES
 
-FASTEST_TRL = {"sums": "generate:8:kept", "gsm8k": "generate:8:kept", "fewshot": "generate:8:kept"}
+FASTEST_TRL = {"sums": "vllm:8:kept", "gsm8k": "generate:4:kept", "fewshot": "vllm:2:kept"}
 ALLOCATORS = {"plain": {}, "huge": {"THP_MEM_ALLOC_ENABLE": "1"}, "kept": {"GLIBC_TUNABLES": TUNABLES}}
 
 

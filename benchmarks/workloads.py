@@ -28,11 +28,11 @@ class Workload:
         if self.shots is None:
             pairs = [(f"What is {a} + {b}?", a + b) for a in range(1, 21) for b in range(1, 21)]
         else:
-            problems = [json.loads(line) for line in gsm8k.read_text().splitlines()[:408]]
-            short = sorted(problems[:100], key=lambda each: len(each["question"] + each["answer"]))[: self.shots]
+            problems = [json.loads(line) for line in gsm8k.read_text().splitlines()]
+            short = sorted(problems[1000:], key=lambda each: len(each["question"] + each["answer"]))[: self.shots]
             examples = "".join(f"Question: {each['question']}\nAnswer: {each['answer']}\n\n" for each in short)
             # No more than the run trains on, so that both trainers see the same questions.
-            asked = problems[100:][: self.steps * self.prompts_per_step]
+            asked = problems[: self.steps * self.prompts_per_step]
             pairs = [
                 (f"{examples}Question: {each['question']}\nAnswer:" if examples else each["question"], 0)
                 for each in asked
