@@ -158,7 +158,9 @@ class Streams:
         while True:
             try:
                 # On Python 3.11, redis-py swallows a cancellation that comes while it is sending.
-                return await asyncio.shield(request())
+                attempt = asyncio.ensure_future(request())
+                attempt.add_done_callback(lambda done: done.cancelled() or done.exception())  # even if nobody waits
+                return await asyncio.shield(attempt)
             except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError) as error:
                 now, problem = time.monotonic(), f"cannot reach Redis at {self._place}: {error}"
                 if isinstance(error, redis.AuthenticationError):

@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -74,6 +75,7 @@ def _apply(values: dict[str, Any], override: str) -> None:
 
 def _explain(kind: type[BaseModel], problem: ErrorDetails) -> str:
     name = ".".join(map(str, problem["loc"]))
+    given = re.sub(r"(?<=://)\S*@", "...@", repr(problem["input"]))  # a URL may hold a password
     match problem["type"]:
         case "extra_forbidden":
             known = list(_names(kind))
@@ -86,9 +88,9 @@ def _explain(kind: type[BaseModel], problem: ErrorDetails) -> str:
             cause = str(problem["ctx"]["error"])
             return cause if cause.startswith(name) else f"{name}: {cause}"
         case "model_type":
-            return f"{name} must hold further settings, not {problem['input']!r}"
+            return f"{name} must hold further settings, not {given}"
         case _:
-            return f"{name}: {problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
+            return f"{name}: {problem['msg'].removeprefix('Input ')}, not {given}"
 
 
 def _names(annotation: Any, prefix: str = "") -> Iterator[str]:

@@ -28,7 +28,7 @@ class LearnerConfig(Section):
     activation_checkpointing: bool | None = None
     """Recompute each layer in the backward pass instead of storing it."""
     token_budget: int | None = Field(None, ge=1)
-    """The most tokens in one forward pass. It changes memory and speed, never the update. On CPU, 1,024 and a prompt."""
+    """The most tokens in one forward pass. It never changes the update. On CPU, 1,024 more than a prompt."""
     profile_step: int | None = Field(None, ge=1)
     """Write a profiler trace of this step's update to `logs/`."""
     deepspeed: dict[str, Any] = {}

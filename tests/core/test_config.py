@@ -101,3 +101,10 @@ def test_each_example_is_valid(recipe):
     assert json.loads(load(RunConfig, recipe, overrides).model_dump_json())["model"].startswith(
         ("Qwen/", "HuggingFaceTB/")
     )
+
+
+@pytest.mark.parametrize("name", ["redis", "redis.url"])
+def test_a_misplaced_or_misspelt_url_is_shown_without_its_password(name):
+    with pytest.raises(PacelineError, match=r"redus://\.\.\.@host") as caught:
+        load(RunConfig, tiny.settings(), [f"{name}=redus://:hunter2@host"])
+    assert "hunter2" not in str(caught.value)

@@ -1,4 +1,4 @@
-"""Seeded faults, one after another, on a run of two ranks and two replicas. One replica is on a host of its own."""
+"""Seeded faults, one after another, on a run of several ranks and two replicas. One replica is on a host of its own."""
 
 import contextlib
 import itertools
@@ -36,7 +36,7 @@ EVERY_FAULT = [*((*kind, phase) for kind in KINDS for phase in PHASES), *[("fill
 RUNS = [
     {"max_lag": 0},
     {"max_lag": 1, "eval": {"every": 9}},
-    {"max_lag": 2, "algorithm": {"preset": "dapo"}},
+    {"max_lag": 2, "algorithm": {"preset": "dapo"}, "learner": {"ranks": 3}},
     {"max_lag": 1, "checkpoint": {"every": 5, "keep": 1}, "learner": {"ranks": 2, "zero_stage": 3}},
     {"max_lag": 0, "lora": {"rank": 4}, "eval": {"every": 7}},
 ]

@@ -124,7 +124,7 @@ class TransformersEngine:
         if admitted:
             logits.append(self._decoder.admit([prompt for prompt, _ in admitted]))
             self._branches += [branch for _, branch in admitted]
-        alike, every, forks = defaultdict(list), torch.cat(logits), []
+        alike, every, forks = defaultdict(list), torch.cat(logits), list[tuple[int, _Branch]]()
         for row, branch in enumerate(self._branches):
             alike[branch.sampling.temperature, branch.sampling.top_p, branch.sampling.top_k].append(row)
         for rows in alike.values():
