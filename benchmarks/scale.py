@@ -18,6 +18,7 @@ from paceline.config import RunConfig, load
 from paceline.launch.processes import Processes
 from paceline.launch.redis_server import start_redis
 from paceline.launch.reward import start_reward
+from paceline.logs import log
 from paceline.run_folder import RunFolder
 from paceline.service import Listen
 from paceline.streams import URL_VARIABLE
@@ -36,18 +37,24 @@ UPDATE = dict.fromkeys(
 
 
 class PacedEngine:
-    """Draws `speed` tokens a second for each episode. Lengths are log-normal with this `spread`, or all alike."""
+    """Draws `speed` tokens a second for each episode. Lengths are log-normal with this `spread`, or all alike.
 
-    max_episodes, outputs, version = GROUP * GROUPS_AT_ONCE, 0, 0
+    Like vLLM, it takes more requests than it can run, and queues them.
+    """
+
+    max_episodes, outputs, version = 2 * GROUP * GROUPS_AT_ONCE, 0, 0
 
     def __init__(self, length: int, spread: float, speed: float) -> None:
         self._length, self._spread, self._speed = length, spread, speed
+        self._running = asyncio.Semaphore(GROUPS_AT_ONCE)
         self._ids = [random.randrange(64, 90) for _ in range(16 * length)]
 
     async def sample(self, prompt, seeds, sampling):
         drawn = (self._length * random.Random(seed).lognormvariate(0, self._spread) for seed in seeds)
-        lengths, version = [max(1, min(round(length), sampling.max_tokens)) for length in drawn], self.version
-        await asyncio.sleep(max(lengths) / self._speed)
+        lengths = [max(1, min(round(length), sampling.max_tokens)) for length in drawn]
+        async with self._running:
+            version = self.version
+            await asyncio.sleep(max(lengths) / self._speed)
         self.outputs += 1
         return [Completion(self._ids[:length], [-1.0] * length, [version] * length) for length in lengths]
 
@@ -98,6 +105,7 @@ def simulate(count: int, steps: int, lag: int, engine: list[float], update_secon
 
 
 def main() -> None:
+    log.setLevel("ERROR")  # every answer is wrong, which the learner would point out
     print(f"stream, engines that take no time: {simulate(8, 12, 2, [2000, 0, 1e9]):,.0f} tokens a second", flush=True)
     for count in (1, 4, 16, 32):
         speed = simulate(count, 5, 1, [1000, 0, 300])
