@@ -2,11 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from paceline.proto.trajectory_pb2 import Sampling
-
-_BLOCK = 256
 
 
 def distribution(logits: Tensor, sampling: Sampling) -> Tensor:
@@ -21,25 +18,14 @@ def distribution(logits: Tensor, sampling: Sampling) -> Tensor:
     return logits.log_softmax(-1)
 
 
-def _invert(masses: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Which of the masses each point in [0, 1) falls in, and how far into it."""
-    # In fp32, sums near 1 would swallow the rarest tokens.
-    ends = masses.cumsum(-1, dtype=torch.float64)
-    points = points * ends[..., -1:]
-    chosen = torch.searchsorted(ends, points, right=True)
-    return chosen, (1 - (ends.gather(-1, chosen) - points) / masses.gather(-1, chosen)).clamp(0, 1 - 1e-12)
-
-
 def draw(logits: Tensor, sampling: Sampling, uniforms: list[list[float]]) -> list[list[tuple[int, float]]]:
     """For each row of logits, a token and its log-prob for each of that row's numbers in [0, 1)."""
     logprobs, most = distribution(logits, sampling), max(map(len, uniforms))
     if sampling.temperature:
-        points = logprobs.new_tensor([row + [0.0] * (most - len(row)) for row in uniforms], dtype=torch.float64)
-        # First a block of the vocabulary and then a token in it, which spares a running sum over all of it.
-        blocks = pad(logprobs.exp(), (0, -logits.shape[1] % _BLOCK)).unflatten(1, (-1, _BLOCK))
-        block, points = _invert(blocks.sum(2), points)
-        within, _ = _invert(blocks.take_along_dim(block[:, :, None], 1), points[:, :, None])
-        tokens = block * _BLOCK + within[:, :, 0]
+        # In fp32, sums near 1 would swallow the rarest tokens.
+        cumulative = logprobs.exp().cumsum(1, dtype=torch.float64)
+        points = cumulative.new_tensor([row + [0.0] * (most - len(row)) for row in uniforms]) * cumulative[:, -1:]
+        tokens = torch.searchsorted(cumulative, points, right=True)
     else:
         tokens = logprobs.argmax(1, keepdim=True).expand(-1, most)
     drawn = zip(uniforms, tokens.tolist(), logprobs.gather(1, tokens).tolist(), strict=True)

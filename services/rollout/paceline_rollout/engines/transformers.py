@@ -28,6 +28,8 @@ from paceline_rollout.staging import Staged
 
 _PREFILL_TOKENS = 8192
 """Prompts are admitted until they add up to this, which bounds a prefill's memory."""
+_GATHER_TOKENS = 8
+"""A prefill is a pass of its own, so a few prompts wait up to this many tokens of a large batch for company."""
 
 
 @dataclass(eq=False)
@@ -84,9 +86,12 @@ class TransformersEngine:
         self._thread.shutdown(cancel_futures=True)
 
     async def _drive(self) -> None:
+        waited = 0
         while self._waiting or self._branches:
             admitted: _Admitted = []
-            while self._waiting and sum(len(prompt) for prompt, _ in admitted) < _PREFILL_TOKENS:
+            gathering = 0 < 4 * len(self._waiting) < len(self._branches) and waited < _GATHER_TOKENS
+            waited = waited + 1 if gathering else 0
+            while self._waiting and not gathering and sum(len(prompt) for prompt, _ in admitted) < _PREFILL_TOKENS:
                 key = next(iter(self._waiting))
                 admitted.append((key[0], self._waiting.pop(key)))
             running = [each for branch in (*self._branches, *(new for _, new in admitted)) for each in branch.members]
