@@ -72,27 +72,27 @@ async def replicas(config_file: str, reward: str, count: str, engine: str) -> No
 
 
 async def learner(config: RunConfig, reward: str, update_seconds: float) -> float:
-    """Returns the tokens a second, from the end of the first step to that of the last but `max_lag`."""
-    weights, ends, tokens = Weights(Buffer.of({"weight": torch.ones(1024)})), [], []
+    """Returns the tokens a second of the whole run: a window within it would count work that was done before it."""
+    weights, tokens = Weights(Buffer.of({"weight": torch.ones(1024)})), 0
     job = Job(config=config, listen=Listen(), reward_addresses=[reward])
     async with open_session(job, torch.device("cpu")) as session:
         lead = Lead(config, session)
         await session.coordinator.replicas_started()
-        for step in range(1, config.steps - config.max_lag + 1):
+        began = time.monotonic()
+        for step in range(1, config.steps + 1):
             await lead.publish(step - 1, weights)
             batch = await lead.collect(step)
             assert len(batch.groups) == config.prompts_per_step, lead.ending
             await asyncio.sleep(update_seconds)
             lead.record(step, UPDATE)
-            ends.append(time.monotonic())
-            tokens.append(sum(len(episode.token_ids) for group in batch.groups for episode in group.episodes))
-    return sum(tokens[1:]) / (ends[-1] - ends[0])
+            tokens += sum(len(episode.token_ids) for group in batch.groups for episode in group.episodes)
+        return tokens / (time.monotonic() - began)
 
 
 def simulate(count: int, steps: int, lag: int, engine: list[float], update_seconds: float = 0) -> float:
     with tempfile.TemporaryDirectory() as scratch, Processes(folder := Path(scratch)) as processes:
         url = start_redis(processes, folder)
-        settings = {"steps": steps + lag, "prompts_per_step": count * GROUPS_AT_ONCE, "group_size": GROUP}
+        settings = {"steps": steps, "prompts_per_step": count * GROUPS_AT_ONCE, "group_size": GROUP}
         settings |= {"max_lag": lag, "sampling": {"max_tokens": 16 * engine[0]}, "data": tiny.settings()["data"]}
         settings |= {"model": tiny.save(folder / "model", max_position_embeddings=1 << 17).as_posix()}
         settings |= {"reward": {"verifier": "exact"}, "rollout": {"replicas": count}, "redis": {"url": url}}
@@ -106,9 +106,9 @@ def simulate(count: int, steps: int, lag: int, engine: list[float], update_secon
 
 def main() -> None:
     log.setLevel("ERROR")  # every answer is wrong, which the learner would point out
-    print(f"stream, engines that take no time: {simulate(8, 12, 2, [2000, 0, 1e9]):,.0f} tokens a second", flush=True)
+    print(f"stream, engines that take no time: {simulate(8, 20, 2, [2000, 0, 1e9]):,.0f} tokens a second", flush=True)
     for count in (1, 4, 16, 32):
-        speed = simulate(count, 5, 1, [1000, 0, 300])
+        speed = simulate(count, 10, 1, [1000, 0, 300])
         ideal = count * GROUP * GROUPS_AT_ONCE * 300
         print(f"{count:2} replicas: {speed:9,.0f} tokens a second, {speed / ideal:.1%} of the engines'", flush=True)
     speeds = []
