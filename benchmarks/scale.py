@@ -107,6 +107,8 @@ def simulate(count: int, steps: int, lag: int, engine: list[float], update_secon
 def main() -> None:
     log.setLevel("ERROR")  # every answer is wrong, which the learner would point out
     print(f"stream, engines that take no time: {simulate(8, 20, 2, [2000, 0, 1e9]):,.0f} tokens a second", flush=True)
+    seconds = GROUP * GROUPS_AT_ONCE * 24 / simulate(1, 200, 0, [24, 0, 1e9])
+    print(f"on-policy, 64 short answers a step: {seconds * 1000:.1f} ms for Redis, gRPC and scoring", flush=True)
     for count in (1, 4, 16, 32):
         speed = simulate(count, 10, 1, [1000, 0, 300])
         ideal = count * GROUP * GROUPS_AT_ONCE * 300

@@ -20,8 +20,9 @@ from paceline.config import RunConfig
 from paceline.errors import PacelineError
 from paceline.link import BUCKET_BYTES
 
-# Otherwise DeepSpeed compiles this at start-up on CPU, and users would need a compiler.
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+# Otherwise DeepSpeed compiles this at start-up on CPU, and users would need a compiler. It reads no other entry, and
+# would take a second to work them out.
+deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
