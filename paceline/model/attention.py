@@ -15,6 +15,7 @@ from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
+from paceline.model import long_tile
 from paceline.model.tree import Tree
 
 IMPLEMENTATION = "paceline"
@@ -127,6 +128,8 @@ class TreeAttention:
 
 def _masked(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
     if not layer.softcap:
+        if long_tile.is_long(key):
+            return long_tile.attend(query, key, value, mask, layer.scale)
         return scaled_dot_product_attention(query, key, value, mask, scale=layer.scale, enable_gqa=True)
     grouped = query.unflatten(1, (key.shape[1], -1))
     scores = layer.scores((grouped @ key[:, :, None].mT).float()).masked_fill(~mask, -torch.inf)

@@ -16,13 +16,13 @@ _SAME_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 """With few rows, each call costs as much as a small layer's arithmetic. A wrong guess here would only be slower."""
 
 
-def _suits(weight: Tensor) -> bool:
+def suits(weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`inputs @ weight.T + bias`, on any device. It records no gradient."""
-    if not _suits(weight):
+    if not suits(weight):
         return nn.functional.linear(inputs, weight, bias)
     outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     return outputs
@@ -47,7 +47,7 @@ class _Linear(torch.autograd.Function):
 
 
 def _layers(model: nn.Module) -> dict[str, nn.Linear]:
-    return {name: each for name, each in model.named_modules() if type(each) is nn.Linear and _suits(each.weight)}
+    return {name: each for name, each in model.named_modules() if type(each) is nn.Linear and suits(each.weight)}
 
 
 def speed_up_training(model: nn.Module) -> None:

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paceline.model import attention
+from paceline.model import attention, long_tile
 from paceline.model.attention import Layer, TreeAttention
 from paceline.model.tree import Tree
 
@@ -59,6 +59,13 @@ def assert_matches_separate_passes(method, layer, device="cpu", dtype=torch.floa
 @pytest.mark.parametrize("softcap", [None, 1.5])
 def test_tiles_match_separate_passes(window, softcap):
     assert_matches_separate_passes("tiled", Layer(0, 0.3, window, softcap))
+
+
+@pytest.mark.parametrize("window", [None, 40])
+@pytest.mark.parametrize("fewest_keys", [1, 10_000])
+def test_either_kernel_may_take_any_tile(window, fewest_keys, monkeypatch):
+    monkeypatch.setattr(long_tile, "FEWEST_KEYS", fewest_keys)
+    assert_matches_separate_passes("tiled", Layer(0, 0.3, window, None))
 
 
 def test_tiles_cost_what_the_paths_cost():
