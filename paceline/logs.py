@@ -1,6 +1,7 @@
 """Services log one JSON object a line, which lets the launcher tell their words from libraries' noise."""
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -44,6 +45,7 @@ def run_logged(main: Callable[[], Awaitable[int | None] | int]) -> NoReturn:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    gc.freeze()  # or each full collection walks all that was imported, and stalls a step for a third of a second
     try:
         # Unlike `asyncio.run`, this does not wait for threads at the end.
         outcome = main()
