@@ -70,14 +70,14 @@ def test_a_slot_is_filled_once_and_only_by_its_holder(play):
 
 
 def test_a_silent_replica_loses_its_slots_and_a_beating_one_keeps_them(play, monkeypatch):
-    monkeypatch.setattr(streams, "LEASE_SECONDS", 0.05)
+    monkeypatch.setattr(streams, "LEASE_SECONDS", 1)
 
     async def scene(redis):
         await redis.beat(Replica(name="silent"), [])
         [kept], [lost] = await claim(redis, "beating", room=8), await claim(redis, "silent", room=8)
         monkeypatch.setattr(streams, "LEASE_SECONDS", 60)
         assert await redis.beat(Replica(name="beating"), [streams.slot_id(kept)]) == []
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(1.1)
         assert [replica.name for replica in await redis.replicas()] == ["beating"]
         taken = await claim(redis, "other")
         assert lost in taken and kept not in taken

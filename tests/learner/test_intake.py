@@ -32,12 +32,16 @@ class Scene:
         return found
 
     async def fill(self, **changes):
-        """Answers the next slots to be posted."""
+        """Answers every awaited slot. An audit posts again only those closed before it, so they come in batches."""
+        slots = []
 
-        async def claim():
-            return (await self.redis.claim("replica", self.incarnation.name, 99, 0, 99))[0]
+        async def has_all():
+            slots.extend((await self.redis.claim("replica", self.incarnation.name, 99, 0, 99))[0])
+            return len(slots) == len(self.schedule.awaited())
 
-        for slot in (slots := await self.until(claim)):
+        await self.until(has_all)
+        slots.sort(key=lambda slot: slot.step)
+        for slot in slots:
             (group := filled(slot, **changes)).replica = "replica"
             await self.redis.append(group)
         return slots
