@@ -68,4 +68,16 @@ arguments = GRPOConfig(
 )
 rows = Dataset.from_list([json.loads(line) for line in Path(run["data"]["train"]).read_text().splitlines()])
 reward = getattr(workload_rewards, run["reward"]["functions"][0].rpartition(":")[2])
-GRPOTrainer(run["model"], reward, arguments, rows, callbacks=[Record()]).train()
+trainer = GRPOTrainer(run["model"], reward, arguments, rows, callbacks=[Record()])
+if sampler == "vllm":
+    generation, sync = trainer.vllm_generation, trainer.vllm_generation.sync_weights
+
+    def sync_head_too() -> None:
+        """On CPU, vLLM keeps a repacked copy of a tied head, and TRL would sample from the first one throughout."""
+        sync()
+        generation.llm.apply_model(
+            lambda model: model.lm_head.quant_method.process_weights_after_loading(model.lm_head)
+        )
+
+    generation.sync_weights = sync_head_too
+trainer.train()
