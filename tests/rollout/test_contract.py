@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import math
+import threading
 
 import grpc
 import pytest
@@ -78,6 +79,20 @@ def test_each_push_is_whole_and_no_older_prefix_is_reused(served, run):
         completions = run(served.sample(PROMPT))
         assert gap(model, PROMPT, completions) < 1e-3 < 0.1 < gap(other, PROMPT, completions)
         assert all(each.versions == [version] * len(each.token_ids) for each in completions)
+
+
+def test_the_transformers_engine_starts_and_samples_on_one_thread_and_so_one_openmp_pool(run):
+    model, threads = tiny.model(), set()
+
+    async def scene():
+        async with pushed_engine(settings("transformers")) as served:
+            at_start = set(threads)
+            await served.push(model)
+            await served.sample(PROMPT)
+            assert len(at_start) == 1 and threads == at_start
+
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: threads.add(threading.get_ident())):
+        run(scene())
 
 
 def test_running_answers_carry_on_through_a_push_and_new_ones_start_afresh(served, run):

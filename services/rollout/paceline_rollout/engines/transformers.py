@@ -56,16 +56,15 @@ class TransformersEngine:
     def __init__(self, config: RunConfig, chat: Chat, device: torch.device) -> None:
         self.outputs = 0
         self._chat, self._version = chat, 0
-        self._model = load_model(config.model, config.revision, dtype_for(config, device), config.trust_remote_code)
-        self._model.requires_grad_(False).to(device)
-        self._decoder: Decoder = (TreeDecoder if enable_trees(self._model, device) else PlainDecoder)(self._model)
-        self._weights = SamplingWeights(self._model, lambda: not own_logprobs(self._model, device).isnan().any())
         self._branches: list[_Branch] = []
         self._waiting: dict[tuple[tuple[int, ...], bytes], _Branch] = {}
         self._driver: asyncio.Task[None] | None = None
         self._failure: BaseException | None = None
         # With one thread for both, a swap of weights can only fall between two tokens.
         self._thread = ThreadPoolExecutor(1, "engine")
+        # Each thread that computes gets OpenMP workers of its own. Once those outnumber the cores, they all sleep
+        # between operations, which makes every token a third slower.
+        self._thread.submit(self._set_up, config, device).result()
 
     async def sample(self, prompt: Sequence[int], seeds: Sequence[int], sampling: Sampling) -> list[Completion]:
         loop = asyncio.get_running_loop()
@@ -84,6 +83,12 @@ class TransformersEngine:
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
+
+    def _set_up(self, config: RunConfig, device: torch.device) -> None:
+        self._model = load_model(config.model, config.revision, dtype_for(config, device), config.trust_remote_code)
+        self._model.requires_grad_(False).to(device)
+        self._decoder: Decoder = (TreeDecoder if enable_trees(self._model, device) else PlainDecoder)(self._model)
+        self._weights = SamplingWeights(self._model, lambda: not own_logprobs(self._model, device).isnan().any())
 
     async def _drive(self) -> None:
         waited = 0
