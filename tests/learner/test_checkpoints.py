@@ -56,6 +56,13 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_does_not_change_it(f
     assert all(harness.error(harness.state(resumed, kind), saved) == 0 for kind, saved in before.items())
 
 
+def test_the_writers_thread_ends_with_the_checkpoint_and_so_keeps_no_openmp_workers(folder, trainer):
+    kept, threads = store(folder), []
+    kept.save(trainer, 3, lambda _: threads.append(threading.current_thread())).result()
+    threads[0].join(10)
+    assert not threads[0].is_alive()
+
+
 @pytest.mark.parametrize(
     ("where", "nth"), [("save_file", 0), ("save_file", 2), ("checksum", 1), *(("sync", n) for n in (0, 4))]
 )

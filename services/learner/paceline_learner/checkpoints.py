@@ -8,7 +8,7 @@ import contextlib
 import queue
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,7 @@ from paceline.errors import PacelineError
 from paceline.run_folder import RunFolder, replacing
 from paceline_learner.ranks import Ranks
 from paceline_learner.saved_state import State, checksum, tensor_files
+from paceline_learner.threads import on_own_thread
 
 if TYPE_CHECKING:
     from paceline_learner.trainer import Trainer
@@ -39,8 +40,8 @@ class Checkpoints:
         self, folder: RunFolder, ranks: Ranks, start: State, last_word: Callable[[], None] = lambda: None
     ) -> None:
         self._folder, self._ranks, self._start, self._last_word = folder, ranks, start, last_word
-        self._writer = ThreadPoolExecutor(1, "checkpoint")
-        self._writing: Future[None] = self._writer.submit(lambda: None)
+        self._writing = Future[None]()
+        self._writing.set_result(None)
 
     def save(
         self, trainer: "Trainer", step: int, write_model: Callable[[Path], None] | None = None, last: bool = False
@@ -56,7 +57,7 @@ class Checkpoints:
         state = self._start.model_copy(update={"step": step, "updates": trainer.zero.updates})
         # Where the copies do not all fit, training waits for the disk to take the first ones.
         copies = queue.Queue[File | None](1 if last else max(1, _spare_memory() // 2 // _FILE_BYTES))
-        self._writing = self._writer.submit(self._write, state, iter(copies.get, None), write_model)
+        self._writing = on_own_thread(self._write, state, iter(copies.get, None), write_model)
         for file in _in_files(trainer.state()):
             copies.put(file)
         copies.put(None)

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import grpc
@@ -14,6 +13,7 @@ from paceline.logs import log
 from paceline.proto.rollout_pb2 import LinkRequest, Manifest, Replica, SleepRequest
 from paceline.proto.rollout_pb2_grpc import RolloutStub
 from paceline.weights import Weights
+from paceline_learner.threads import on_own_thread
 
 SWAP_SECONDS = 900
 
@@ -22,10 +22,7 @@ T = TypeVar("T")
 
 def _on_own_thread(work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
     """In a shared pool, transfers to a few frozen replicas would hold up all the others."""
-    thread = ThreadPoolExecutor(1, "link")
-    done = asyncio.wrap_future(thread.submit(work, *arguments))
-    thread.shutdown(wait=False)
-    return done
+    return asyncio.wrap_future(on_own_thread(work, *arguments))
 
 
 class Feed:
