@@ -34,11 +34,12 @@ def test_a_killed_learner_samples_nothing_again_and_reaches_the_same_weights(tmp
     with Cluster(tmp_path, **settings, data={"train": rows, "eval": [{"path": rows, "limit": 2}]}) as cluster:
         cluster.up(*ALL)
         # The second time the newest checkpoint is damaged, so the log must reach back to the one before.
-        for step, resumes_from in ((16, 10), (36, 20)):
-            cluster.goes_on(step, since=0)
-            cluster.kill("learner")
-            if resumes_from == 20:
-                (cluster.folder.checkpoint(30) / "tensors-00000.safetensors").write_bytes(b"cut short")
+        for step, saved, resumes_from in ((16, 10, 10), (36, 30, 20)):
+            with cluster.held("learner", f"step-{step}"):
+                eventually(cluster.folder.checkpoint(saved).exists)
+                cluster.kill("learner")
+            if resumes_from < saved:
+                (cluster.folder.checkpoint(saved) / "tensors-00000.safetensors").write_bytes(b"cut short")
             before = cluster.notes("trained")
             cluster.up("learner")
             eventually(lambda: [each["step"] for each in cluster.notes("trained")].count(step) == 2)  # noqa: B023

@@ -67,6 +67,7 @@ def trainer(module):
             slots = [[group.slot.step, group.slot.index] for group in groups]
             checksum = weights.trained.part.checksum
             note("trained", step=step, slots=slots, versions=[min(drawn), max(drawn)], weights=checksum)
+        gate(f"step-{step}")
 
     after(module.Trainer, "update", trained)
 
