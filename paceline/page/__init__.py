@@ -50,7 +50,11 @@ def router(folder: RunFolder) -> APIRouter:
     @data.get("/rows/{kind}")
     def rows(kind: Literal["metrics", "eval"], cursor: str = "") -> Response:
         new = new_rows(folder.metrics if kind == "metrics" else folder.evals, cursor)
-        position = {"Paceline-Cursor": new.cursor, "Paceline-Start": str(new.start)}
+        position = {
+            "Paceline-Cursor": new.cursor,
+            "Paceline-Start": str(new.start),
+            "Paceline-More": str(int(new.more)),
+        }
         return Response(new.lines, media_type="application/jsonl", headers=_HEADERS | position)
 
     @data.get("/groups")

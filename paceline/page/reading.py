@@ -19,6 +19,11 @@ class NewRows(NamedTuple):
     """Where in the file they begin. At 0, they replace all that the reader has."""
     cursor: str
 
+    @property
+    def more(self) -> bool:
+        """Whether they were cut short, so that the reader should ask again at once."""
+        return len(self.lines) >= _CHUNK_BYTES
+
 
 def new_rows(path: Path, cursor: str) -> NewRows:
     """The next rows after `cursor`, or the first ones if a resume has since rewritten what led up to it."""

@@ -44,6 +44,8 @@ export class Rows {
         for (const name in row) this.names.add(name);
       }
       this.#cursor = cursor;
+      // Asking until nothing is new would never end while steps come faster than replies.
+      if (response.headers.get("Paceline-More") === "0") return true;
     }
   }
 

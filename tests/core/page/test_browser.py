@@ -1,6 +1,7 @@
 """The page in headless Chromium."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -13,6 +14,7 @@ import pytest
 
 from paceline import rpc
 from paceline.launch.processes import PACELINE
+from paceline.page import reading
 from paceline.run_folder import RunFolder, read_rows, to_line
 from tests import tiny
 from tests.core.page.runs import chromium, group, make_run, metrics_row, viewing
@@ -188,6 +190,23 @@ def test_it_follows_a_run_from_its_start_and_through_a_resume(page, tmp_path):
             expect(page.locator("#status")).to_contain_text(f"Step {last} of 5")
             expect(page.locator("#groups")).to_contain_text(f"at {last}")
     expect(page.locator("#notice")).to_contain_text("Not connected")
+
+
+def test_a_long_run_is_drawn_whole_even_if_it_takes_a_step_during_every_request(page, tmp_path):
+    folder, steps = make_run(tmp_path, 1), itertools.count(5001)
+    folder.metrics.write_text("".join(to_line(metrics_row(step, 5000)) for step in range(1, 5001)))
+    assert reading.new_rows(folder.metrics, "").more
+
+    def step_first(route):
+        with folder.metrics.open("a") as file:
+            file.write(to_line(metrics_row(next(steps), 5000)))
+        route.continue_()
+
+    with viewing(tmp_path) as address:
+        page.route("**/data/rows/metrics*", step_first)
+        page.goto(address)
+        assert page.locator("#status strong").first.inner_text(timeout=20_000).startswith("Step 5,0")
+        page.unroute_all(behavior="wait")
 
 
 def test_a_conversation_is_shown_whole_with_the_trained_tokens_marked(page, tmp_path):
